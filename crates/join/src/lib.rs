@@ -1,0 +1,1 @@
+//! Merge join of a parent table and its child table.

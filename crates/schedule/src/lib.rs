@@ -1,0 +1,1 @@
+//! A durable schedule stored in Cassandra.

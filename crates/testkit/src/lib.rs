@@ -1,0 +1,1 @@
+//! Servers, wire taps and the benchmark harness.

@@ -1,0 +1,1 @@
+//! Sends the queries of concurrent futures together.
