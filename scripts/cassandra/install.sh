@@ -29,7 +29,7 @@ pick_java() {
     for jdk in $jdks; do
         for java_home in "${JAVA_HOME-}" "${on_path%/bin/java}" /usr/lib/jvm/* "$cache"/jdk*/lib/jvm \
             {/Library/Java/JavaVirtualMachines/*,{/opt/homebrew,/usr/local}/opt/openjdk*/libexec/*}/Contents/Home; do
-            [[ -x $java_home/bin/java ]] && grep -qs "^JAVA_VERSION=\"$jdk[.\"]" "$java_home/release" && return
+            [[ $("$java_home/bin/java" -fullversion 2>&1) == *"version \"$jdk"[.+-]* ]] && return
         done
     done
     return 1
@@ -51,7 +51,8 @@ fetch_cassandra() {
     say "fetching Apache Cassandra $release into $lib, once"
     mkdir -p "$cache/$release"
     partial=$(mktemp -d "$cache/$release/partial.XXXXXX")
-    JAVA_HOME=$java_home mvn -B -q -f "$here/cassandra/pom.xml" -Dcassandra.release="$release" \
+    # Maven runs on the usual Java if there is one: that one trusts the certificates of a local proxy.
+    PATH=$PATH:$java_home/bin mvn -B -q -f "$here/cassandra/pom.xml" -Dcassandra.release="$release" \
         dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory="$partial/lib" \
         -DmarkersDirectory="$partial" >&2 </dev/null || { rm -rf "$partial" && die "Maven could not fetch Cassandra $release"; }
     # The jars appear all at once. Another run may have been quicker.
