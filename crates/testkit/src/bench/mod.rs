@@ -16,12 +16,14 @@
 //! }
 //! ```
 
+mod plain;
 mod report;
 mod side;
 mod warm;
 
 use std::time::Duration;
 
+pub use self::plain::Plain;
 pub use self::report::percentile;
 use self::report::{Outcome, Series};
 pub use self::side::{BUSY, LONE, Round, Sample, Side};
@@ -49,7 +51,7 @@ pub struct Bench {
 impl Bench {
     /// Reads the prefixes of the rows to run from the command line. With none, all rows run.
     ///
-    /// A prefix that ends in `$` names one row exactly.
+    /// A prefix that ends in `$` names one row exactly, and `ROW:WORD` its variants with that word.
     pub fn from_args() -> Self {
         let arguments = std::env::args().skip(1);
         Self {
@@ -64,9 +66,15 @@ impl Bench {
     /// The row, if it was asked for. Load its data only then.
     pub fn row(&self, name: &str, target: impl Into<Option<f64>>) -> Option<Row<'_>> {
         let whole = format!("{name}$");
-        let asked = self.prefixes.iter().any(|prefix| whole.starts_with(prefix));
-        (asked || self.prefixes.is_empty()).then(|| Row {
+        let word = self.prefixes.iter().find_map(|prefix| {
+            let word = prefix
+                .strip_prefix(name)
+                .and_then(|it| it.strip_prefix(':'));
+            word.or(whole.starts_with(prefix).then_some(""))
+        });
+        Some(Row {
             bench: self,
+            word: word.or(self.prefixes.is_empty().then_some(""))?,
             name: name.to_owned(),
             target: target.into(),
         })
@@ -167,11 +175,19 @@ impl Contest {
 #[must_use]
 pub struct Row<'a> {
     bench: &'a Bench,
+    /// Only variants whose label holds this are run.
+    word: &'a str,
     name: String,
     target: Option<f64>,
 }
 
 impl Row<'_> {
+    /// The queries a second of the fastest of `sides`, for a row whose load depends on that.
+    pub async fn top_rate(&self, sides: &[Side]) -> f64 {
+        let round = |number| self.bench.round(number, false);
+        self.bench.warmer.warm(sides, round).await
+    }
+
     /// Measures the row and prints its line.
     pub async fn run(self, contest: Contest) {
         self.run_variants([contest]).await;
@@ -180,7 +196,10 @@ impl Row<'_> {
     /// Measures each variant, and prints the line of the worst. Each variant's goes to stderr.
     pub async fn run_variants(self, variants: impl IntoIterator<Item = Contest>) {
         let mut outcomes = Vec::new();
-        for contest in variants {
+        for contest in variants
+            .into_iter()
+            .filter(|it| it.label.contains(self.word))
+        {
             let outcome = self.bench.measure(contest).await;
             if !outcome.label.is_empty() {
                 eprintln!("    {}: {:.2}  {outcome}", outcome.label, outcome.ratio());
@@ -188,14 +207,17 @@ impl Row<'_> {
             outcomes.push(outcome);
         }
         outcomes.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
-        let (worst, ratio) = (&outcomes[0], outcomes[0].ratio());
+        let Some(worst) = outcomes.first() else {
+            return println!("{:<22} not run: no variant has {:?}", self.name, self.word);
+        };
+        let ratio = worst.ratio();
         let verdict = match self.target {
             Some(target) if ratio >= target => format!("target {target} met"),
             Some(target) => format!("target {target} MISSED"),
             None => "no target".to_owned(),
         };
         let mut line = format!("{:<22} {ratio:>6.2}  {verdict}, {worst}", self.name);
-        if outcomes.len() > 1 {
+        if !worst.label.is_empty() {
             line += &format!(" | worst of {}: {}", outcomes.len(), worst.label);
         }
         if self.bench.quick {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, FutureExt, join_all};
-use futures::stream::{self, StreamExt};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+
+use super::Plain;
 
 /// One caller.
 pub const LONE: usize = 1;
@@ -133,25 +134,9 @@ impl Side {
         K: Send + 'static,
         F: Future<Output = ()> + Send + 'static,
     {
-        let joined = Self::requests("join_all", callers, move |rng| {
-            join_all(keys(rng).into_iter().map(query)).map(|done| done.len())
-        });
-        let buffered = Self::requests("buffer_unordered", callers, move |rng| {
-            let queries = stream::iter(keys(rng)).map(query);
-            queries.buffer_unordered(128).count()
-        });
-        let spawned = Self::requests("spawned", callers, move |rng| {
-            let keys = keys(rng);
-            async move {
-                let tasks: Vec<_> = keys.into_iter().map(query).map(tokio::spawn).collect();
-                let count = tasks.len();
-                for task in tasks {
-                    task.await.unwrap();
-                }
-                count
-            }
-        });
-        vec![joined, buffered, spawned]
+        let side =
+            |way: Plain| Self::requests(way.name(), callers, move |rng| way.run(keys(rng), query));
+        Plain::ALL.map(side).into()
     }
 
     /// Runs one round.

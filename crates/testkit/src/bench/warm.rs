@@ -24,7 +24,8 @@ pub(super) struct Warmer {
 }
 
 impl Warmer {
-    pub(super) async fn warm(&self, sides: &[Side], round: impl Fn(usize) -> Round) {
+    /// Returns the highest rate that any side reached.
+    pub(super) async fn warm(&self, sides: &[Side], round: impl Fn(usize) -> Round) -> f64 {
         let (start, first_used) = (Instant::now(), self.first_used.get_or_init(Instant::now));
         let mut best = vec![0.0_f64; sides.len()];
         for pass in 0.. {
@@ -39,6 +40,7 @@ impl Warmer {
                 break;
             }
         }
+        best.into_iter().fold(0.0, f64::max)
     }
 }
 
