@@ -1,11 +1,17 @@
 //! Sends the queries of concurrent futures together.
 
+mod flow;
 mod group;
+#[cfg(feature = "profile")]
+mod profile;
 
 pub use async_trait::async_trait;
+pub use flow::{Flow, FlowMember, History, MemberError, MemberId};
 pub use group::{
     Backend, Batcher, Call, Counts, DEFAULT_PATIENCE, Grouped, QueryGroup, Reply, Unanswered,
     counted, grouped,
 };
 #[cfg(feature = "tower")]
 pub use group::{GroupLayer, GroupService};
+#[cfg(feature = "profile")]
+pub use profile::{Advice, Finding, Profile};

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use pin_project::pin_project;
+use pin_project::{pin_project, pinned_drop};
 use tracing::Span;
 
 use super::driver::{self, Driver};
@@ -35,10 +35,9 @@ pub fn grouped<F: Future>(future: F) -> Grouped<F> {
 }
 
 /// The future of [`grouped`].
-#[pin_project]
+#[pin_project(PinnedDrop)]
 #[must_use = "a group does nothing until it is awaited"]
 pub struct Grouped<F> {
-    /// Declared before the driver, so that its calls are dropped before the last flush.
     #[pin]
     future: Option<F>,
     driver: Option<Box<Driver>>,
@@ -56,20 +55,34 @@ impl<F> Grouped<F> {
             span: None,
         }
     }
+
+    /// The future goes before the driver, so that its held calls are not in the last flush.
+    fn end(self: Pin<&mut Self>) {
+        let mut this = self.project();
+        let _entered = this.span.take().map(Span::entered);
+        this.future.set(None);
+        *this.driver = None;
+    }
+}
+
+#[pinned_drop]
+impl<F> PinnedDrop for Grouped<F> {
+    fn drop(self: Pin<&mut Self>) {
+        self.end();
+    }
 }
 
 impl<F: Future> Future for Grouped<F> {
     type Output = F::Output;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
-        let mut this = self.project();
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.as_mut().project();
         let span = this.span.get_or_insert_with(
             || tracing::debug_span!(target: TARGET, "group", name = this.name.as_deref()),
         );
         let entered = span.enter();
         let mut future = this
             .future
-            .as_mut()
             .as_pin_mut()
             .expect("`Grouped` polled after completion");
         let output = ready!(if scope::with(|scope| scope.in_group) {
@@ -79,10 +92,8 @@ impl<F: Future> Future for Grouped<F> {
         } else {
             driver::poll(this.driver, cx, |cx| future.as_mut().poll(cx))
         });
-        this.future.set(None);
-        *this.driver = None;
         drop(entered);
-        *this.span = None;
+        self.end();
         Poll::Ready(output)
     }
 }

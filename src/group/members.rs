@@ -98,6 +98,11 @@ impl<'a, T> Members<'a, T> {
         self.due.push_back(index);
     }
 
+    /// Drops a member, unless it has finished.
+    pub(crate) fn cancel(&mut self, index: usize) {
+        self.running -= usize::from(self.members[index].take().is_some());
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.running == 0
     }
@@ -132,11 +137,19 @@ impl<'a, T> Members<'a, T> {
                     .poll(&mut Context::from_waker(&member.waker))
             });
             if let Poll::Ready(output) = polled {
-                self.members[index] = None;
-                self.running -= 1;
+                self.cancel(index);
                 return Some((index, output));
             }
         }
         None
+    }
+}
+
+impl<T> Drop for Members<'_, T> {
+    /// Drops each unfinished member inside its span, so that a trace shows how long it lived.
+    fn drop(&mut self) {
+        for Member { future, span, .. } in self.members.drain(..).flatten() {
+            span.in_scope(|| drop(future));
+        }
     }
 }
