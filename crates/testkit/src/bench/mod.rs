@@ -77,6 +77,7 @@ impl Bench {
             word: word.or(self.prefixes.is_empty().then_some(""))?,
             name: name.to_owned(),
             target: target.into(),
+            outcomes: Vec::new(),
         })
     }
 
@@ -179,6 +180,7 @@ pub struct Row<'a> {
     word: &'a str,
     name: String,
     target: Option<f64>,
+    outcomes: Vec<Outcome>,
 }
 
 impl Row<'_> {
@@ -193,19 +195,33 @@ impl Row<'_> {
         self.run_variants([contest]).await;
     }
 
-    /// Measures each variant, and prints the line of the worst. Each variant's goes to stderr.
-    pub async fn run_variants(self, variants: impl IntoIterator<Item = Contest>) {
-        let mut outcomes = Vec::new();
-        for contest in variants
-            .into_iter()
-            .filter(|it| it.label.contains(self.word))
-        {
+    /// Measures each variant, and prints the line of the worst.
+    pub async fn run_variants(mut self, variants: impl IntoIterator<Item = Contest>) {
+        for contest in variants {
+            self.variant(contest).await;
+        }
+        self.finish();
+    }
+
+    /// Whether the variant with this label was asked for.
+    pub fn wants(&self, label: &str) -> bool {
+        label.contains(self.word)
+    }
+
+    /// Measures one variant, if it was asked for. Its line goes to stderr.
+    pub async fn variant(&mut self, contest: Contest) {
+        if self.wants(&contest.label) {
             let outcome = self.bench.measure(contest).await;
             if !outcome.label.is_empty() {
                 eprintln!("    {}: {:.2}  {outcome}", outcome.label, outcome.ratio());
             }
-            outcomes.push(outcome);
+            self.outcomes.push(outcome);
         }
+    }
+
+    /// Prints the line of the worst variant.
+    pub fn finish(self) {
+        let mut outcomes = self.outcomes;
         outcomes.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
         let Some(worst) = outcomes.first() else {
             return println!("{:<22} not run: no variant has {:?}", self.name, self.word);
@@ -217,8 +233,10 @@ impl Row<'_> {
             None => "no target".to_owned(),
         };
         let mut line = format!("{:<22} {ratio:>6.2}  {verdict}, {worst}", self.name);
-        if !worst.label.is_empty() {
+        if outcomes.len() > 1 {
             line += &format!(" | worst of {}: {}", outcomes.len(), worst.label);
+        } else if !worst.label.is_empty() {
+            line += &format!(" | {}", worst.label);
         }
         if self.bench.quick {
             line += " | BENCH_QUICK: jobs not at full size";
