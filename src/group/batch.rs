@@ -211,8 +211,10 @@ impl<B: Backend> AnyBatch for Batch<B> {
 
 /// Sends batches as one flush.
 pub(super) fn flush(batches: &[Arc<dyn AnyBatch>]) {
-    let queries = || batches.iter().map(|batch| batch.waiting()).sum::<usize>();
-    let span = tracing::debug_span!(target: TARGET, "flush", queries = queries());
+    let span = match batches.iter().map(|batch| batch.waiting()).sum::<usize>() {
+        0 => Span::none(),
+        queries => tracing::debug_span!(target: TARGET, "flush", queries),
+    };
     let mut counted = Counted::default();
     // A backend's own calls must not wait for the group that is waiting for the backend.
     scope::replaced(&mut Scope::default(), || {

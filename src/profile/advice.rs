@@ -15,7 +15,7 @@ use super::tree::Tree;
 const MAX_PER_KIND: usize = 16;
 /// Fewer waits in a row are more often distinct steps than a loop.
 const MIN_LOOP_WAITS: usize = 4;
-/// A dependency whose removal saves less than this part of the run is within the noise of timing.
+/// A saving of less than this part of the run is within the noise of timing.
 const NOISE_DIVISOR: u32 = 200;
 
 /// One thing that might make a run shorter. `Display` writes it as a sentence.
@@ -90,9 +90,7 @@ pub(super) fn advise(tree: &Tree<'_>) -> Vec<Advice> {
         } in candidates.into_iter().take(MAX_PER_KIND)
         {
             let saving = saving(tree, change);
-            if !matches!(finding, Finding::Dependency { .. })
-                || saving > tree[0].duration() / NOISE_DIVISOR
-            {
+            if !matches!(finding, Finding::Dependency { .. }) || !is_noise(tree, saving) {
                 advice.push(Advice {
                     finding,
                     saving,
@@ -103,6 +101,10 @@ pub(super) fn advise(tree: &Tree<'_>) -> Vec<Advice> {
     }
     advice.sort_by(|a, b| worth(b.saving, b.effort).total_cmp(&worth(a.saving, a.effort)));
     advice
+}
+
+pub(super) fn is_noise(tree: &Tree<'_>, saving: Duration) -> bool {
+    saving <= tree[0].duration() / NOISE_DIVISOR
 }
 
 fn worth(saving: Duration, effort: f64) -> f64 {

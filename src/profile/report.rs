@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::advice::advise;
+use super::advice::{Finding, advise, is_noise};
 use super::record::Kind;
 use super::rows::Rows;
 use super::text::{Count, Line, Time};
@@ -66,7 +66,11 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, tree: &Tree<'_>) -> fmt::Result 
         )?;
     }
 
-    let advice = advise(tree);
+    let mut advice = advise(tree);
+    // The rows have marked the critical members already.
+    advice.retain(|advice| {
+        !(matches!(advice.finding, Finding::CriticalMember { .. }) && is_noise(tree, advice.saving))
+    });
     if !advice.is_empty() {
         writeln!(f, "\nAdvice")?;
     }

@@ -10,8 +10,11 @@ use super::tree::Tree;
 
 /// A run that needs no more rows than this is shown whole: about a screen.
 const MAX_ROWS: usize = 48;
-/// Of a larger run, this many groups and members are shown, the critical and the longest first.
+/// Of a larger run, this many groups and members are shown, the longest first.
 const MAX_CHOSEN: usize = 20;
+/// In that choice the critical ones count as this many times longer: preferred, but not so far that
+/// a path of tiny members hides every long one.
+const CRITICAL_WEIGHT: u32 = 4;
 /// Of a larger run, this many statements are shown, each on one row for the whole run.
 const MAX_STATEMENTS: usize = 8;
 
@@ -68,7 +71,14 @@ impl<'a> Rows<'a> {
         }
 
         // A parent is as critical and as long as its children, so it is chosen before them.
-        parts.sort_by_key(|&node| Reverse((tree.is_critical(node), tree[node].duration())));
+        let weight = |node| {
+            if tree.is_critical(node) {
+                CRITICAL_WEIGHT
+            } else {
+                1
+            }
+        };
+        parts.sort_by_key(|&node| Reverse(tree[node].duration() * weight(node)));
         let mut other_members = parts.split_off(MAX_CHOSEN.min(parts.len()));
         other_members.retain(|&node| tree[node].kind == Kind::Member);
         other_members.sort_unstable();

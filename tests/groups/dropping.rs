@@ -1,11 +1,14 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt};
 use futures::poll;
-use query_group::{QueryGroup, grouped};
+use query_group::{Backend, Batcher, QueryGroup, Reply, async_trait, grouped};
 use tokio::join;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backends::manual;
@@ -113,4 +116,39 @@ async fn a_panic_reaches_the_caller_and_leaves_the_thread_usable() {
     assert_eq!(ask(&db, 1).now_or_never(), Some(1));
     grouped(async { join!(ask(&db, 2), ask(&db, 3)) }).await;
     assert_eq!(sent(&db), [&[1][..], &[2, 3]]);
+}
+
+/// A client hands a dropped write on, and it must precede the dropper's next call.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn dropping_a_call_that_the_backstop_is_sending_waits_until_the_backend_has_it() {
+    #[derive(Default)]
+    struct SlowToTake {
+        begun: Notify,
+        taken: AtomicBool,
+    }
+
+    #[async_trait]
+    impl Backend for SlowToTake {
+        type Query = ();
+        type Answer = ();
+
+        async fn flush(&self, _queries: Vec<((), Reply<()>)>) {
+            self.begun.notify_one();
+            std::thread::sleep(ms(50));
+            self.taken.store(true, SeqCst);
+        }
+    }
+
+    let db = Batcher::new(SlowToTake::default());
+    let mut call = db.call(());
+    let mut parked = Box::pin(grouped(async {
+        assert!(poll!(&mut call).is_pending());
+        db.backend().begun.notified().await;
+        drop(call);
+        assert!(db.backend().taken.load(SeqCst));
+    }));
+    assert!(poll!(&mut parked).is_pending());
+    // Not Tokio's sleep: the only worker is about to block.
+    std::thread::sleep(ms(40));
+    parked.await;
 }
