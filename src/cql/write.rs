@@ -1,0 +1,121 @@
+//! Which cells an `INSERT`, `UPDATE` or `DELETE` can touch, and what it weighs in a batch.
+
+use super::relation::{Term, Test};
+use super::shape::KeyPart;
+use super::{Column, Markers, Outline, Reason, Table, ValueType, Verb, cells};
+
+/// Cassandra measures a batch by its cells. These are a little over what it adds to the values
+/// for a row, for a cell, and for an element of a collection with its path.
+const ROW_WEIGHT: usize = 48;
+const CELL_WEIGHT: usize = 24;
+const ELEMENT_WEIGHT: usize = 44;
+
+/// The rows of its partition that a write can touch.
+#[derive(Debug)]
+pub(crate) enum Rows {
+    /// The one with this clustering key.
+    One(Vec<(KeyPart, ValueType)>),
+    /// None that another write cares for: it makes up its key, sets only statics, or increments.
+    Unshared,
+    Any,
+}
+
+#[derive(Debug)]
+pub(crate) struct WriteShape {
+    pub(crate) rows: Rows,
+    pub(crate) touches_statics: bool,
+    pub(crate) is_counter: bool,
+    /// Whether applying it twice leaves what applying it once does.
+    pub(crate) is_repeatable: bool,
+    fixed_weight: usize,
+    collection_markers: Vec<usize>,
+}
+
+impl WriteShape {
+    pub(super) fn of(outline: &Outline, markers: &Markers, table: &Table) -> Result<Self, Reason> {
+        let column = |name: &Option<String>| table.columns.get(name.as_ref()?);
+        let written: Option<Vec<&Column>> = outline
+            .items
+            .iter()
+            .map(|item| column(&item.column))
+            .collect();
+        let written = written.ok_or(Reason::Unrecognised)?;
+        let is_counter = table.columns.values().any(|column| column.is_counter);
+        if is_counter && outline.verb == Verb::Delete {
+            return Err(Reason::CounterDelete);
+        }
+        let rows = if is_counter {
+            Rows::Unshared
+        } else {
+            rows_of(outline, table, &written)
+        };
+        // An `IN` on a clustering column multiplies the weight by its length.
+        if outline
+            .relations
+            .iter()
+            .any(|relation| relation.test == Test::Among)
+        {
+            return Err(Reason::SeveralRows);
+        }
+        let literals = outline.items.iter().map(|item| &item.text);
+        let literals = literals.chain(outline.relations.iter().map(|relation| &relation.text));
+        let literal_weight = |text: &String| {
+            text.len() + CELL_WEIGHT + ELEMENT_WEIGHT * text.matches([',', '[', '{']).count()
+        };
+        let field_weight = |value_type: &ValueType| match value_type {
+            ValueType::Fields(fields) => CELL_WEIGHT * fields.len(),
+            _ => 0,
+        };
+        let is_collection = |&marker: &usize| {
+            matches!(
+                markers.types[marker],
+                ValueType::List(_) | ValueType::Sorted
+            )
+        };
+        Ok(Self {
+            rows,
+            touches_statics: !is_counter && written.iter().any(|column| column.is_static),
+            is_counter,
+            is_repeatable: !is_counter
+                && !outline.is_volatile
+                && !written.iter().any(|column| column.is_list),
+            fixed_weight: ROW_WEIGHT
+                + literals.map(literal_weight).sum::<usize>()
+                + markers.types.iter().map(field_weight).sum::<usize>(),
+            collection_markers: (0..markers.types.len()).filter(is_collection).collect(),
+        })
+    }
+
+    /// At least the size that the server counts for a call with these values.
+    pub(crate) fn weight(&self, values: &[u8]) -> usize {
+        let elements = self.collection_markers.iter().filter_map(|&marker| {
+            let (count, elements) = cells::nth(values, marker)?.split_first_chunk()?;
+            Some((u32::from_be_bytes(*count) as usize).min(elements.len()))
+        });
+        self.fixed_weight + values.len() + ELEMENT_WEIGHT * elements.sum::<usize>()
+    }
+}
+
+fn rows_of(outline: &Outline, table: &Table, written: &[&Column]) -> Rows {
+    let terms = || {
+        table
+            .clustering_key
+            .iter()
+            .map(|column| (outline.equality(&column.name), column))
+    };
+    let key: Option<Vec<_>> = terms()
+        .map(|(term, column)| Some((KeyPart::of(term?, column)?, column.value_type.clone())))
+        .collect();
+    let names_no_row = outline.relations.len() == table.partition_key.len()
+        || (outline.verb == Verb::Insert && terms().all(|(term, _)| term.is_none()));
+    match key {
+        Some(key) => Rows::One(key),
+        None if terms().any(|(term, _)| term == Some(&Term::Fresh))
+            && outline.verb != Verb::Delete =>
+        {
+            Rows::Unshared
+        }
+        None if names_no_row && written.iter().any(|column| column.is_static) => Rows::Unshared,
+        None => Rows::Any,
+    }
+}
