@@ -1,0 +1,170 @@
+//! The queue of one partition.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::{Epoch, NodeId, Scope};
+
+/// The pause after a lane's first failed attempt. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+/// Short enough that writes flow again soon after an outage.
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Read,
+    /// A write whose caller waits, and so keeps its own calls in order.
+    AwaitedWrite,
+    /// A write with nobody waiting. Later calls on its partition go after it.
+    UnattendedWrite,
+}
+
+/// A write's hold on its lane, to be handed back when the write has ended.
+#[derive(Debug)]
+pub(crate) struct Claim {
+    pub(super) scope: Scope,
+    /// An unattended write's epoch among those that writes wait for.
+    pub(super) epoch: Option<Epoch>,
+    /// The same for reads, which stop waiting for a write that is failing.
+    pub(super) read_epoch: Option<Epoch>,
+    /// The node that took the lane's previous write. Its clock should stamp this one too.
+    pub(crate) coordinator: Option<NodeId>,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry<T> {
+    pub(super) item: T,
+    pub(super) role: Role,
+    pub(super) claim: Claim,
+}
+
+#[derive(Debug)]
+pub(super) struct Trouble {
+    pub(super) since: Instant,
+    backoff: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Lane<T> {
+    pub(super) waiting: VecDeque<Entry<T>>,
+    /// Writes that have been let go and have not ended.
+    pub(super) outstanding: usize,
+    /// Whether those are unattended.
+    is_exclusive: bool,
+    pub(super) coordinator: Option<NodeId>,
+    pub(super) trouble: Option<Trouble>,
+    pub(super) is_resting: bool,
+    /// Whether it is listed to be advanced.
+    pub(super) is_stirred: bool,
+}
+
+impl<T> Default for Lane<T> {
+    fn default() -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            outstanding: 0,
+            is_exclusive: false,
+            coordinator: None,
+            trouble: None,
+            is_resting: false,
+            is_stirred: false,
+        }
+    }
+}
+
+impl<T> Lane<T> {
+    pub(super) fn is_unused(&self) -> bool {
+        self.outstanding == 0 && self.waiting.is_empty()
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.is_resting || (self.is_exclusive && self.outstanding > 0)
+    }
+
+    /// Whether a call need not queue.
+    pub(super) fn lets_pass(&self, role: Role) -> bool {
+        let is_open = !self.is_blocked() && self.waiting.is_empty();
+        match role {
+            Role::Read => is_open || self.trouble.is_some(),
+            Role::AwaitedWrite => is_open,
+            // It queues even so, for those that come with it to share its request.
+            Role::UnattendedWrite => false,
+        }
+    }
+
+    pub(super) fn let_go(
+        &mut self,
+        Entry {
+            item,
+            role,
+            mut claim,
+        }: Entry<T>,
+    ) -> (T, Option<Claim>) {
+        if role == Role::Read {
+            return (item, None);
+        }
+        self.outstanding += 1;
+        self.is_exclusive = role == Role::UnattendedWrite;
+        claim.coordinator = self.coordinator;
+        (item, Some(claim))
+    }
+
+    /// Lets go of what can go now. `run` says how many of some writes can share one request.
+    pub(super) fn advance(
+        &mut self,
+        run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
+        ready: &mut Vec<(T, Option<Claim>)>,
+    ) {
+        while let Some(front) = self.waiting.front().filter(|_| !self.is_blocked()) {
+            let count = match front.role {
+                Role::UnattendedWrite if self.outstanding > 0 => return,
+                Role::UnattendedWrite => {
+                    let writes = self
+                        .waiting
+                        .iter()
+                        .take_while(|entry| entry.role == Role::UnattendedWrite);
+                    run(&mut writes.map(|entry| &entry.item))
+                }
+                _ => 1,
+            };
+            for _ in 0..count {
+                let entry = self
+                    .waiting
+                    .pop_front()
+                    .expect("a run is part of the queue");
+                ready.push(self.let_go(entry));
+            }
+        }
+        // Spare room would not count against the fire buffer, and lanes can be many.
+        if self.waiting.len() <= self.waiting.capacity() / 4 {
+            self.waiting.shrink_to(self.waiting.len() * 2);
+        }
+    }
+
+    /// Notes a failed attempt. Gives the end of the pause that this starts, if it starts one.
+    pub(super) fn fail(&mut self, now: Instant) -> Option<Instant> {
+        let trouble = self.trouble.get_or_insert(Trouble {
+            since: now,
+            backoff: FIRST_BACKOFF,
+        });
+        if std::mem::replace(&mut self.is_resting, true) {
+            return None;
+        }
+        let until = now + trouble.backoff;
+        trouble.backoff = MAX_BACKOFF.min(trouble.backoff * 2);
+        Some(until)
+    }
+
+    /// Takes out the entries that `is_unwanted` picks.
+    pub(super) fn remove(
+        &mut self,
+        mut is_unwanted: impl FnMut(&Entry<T>) -> bool,
+        removed: &mut Vec<Entry<T>>,
+    ) {
+        if self.waiting.iter().any(&mut is_unwanted) {
+            let mut waiting = Vec::from(std::mem::take(&mut self.waiting));
+            removed.extend(waiting.extract_if(.., |entry| is_unwanted(entry)));
+            self.waiting = waiting.into();
+        }
+    }
+}

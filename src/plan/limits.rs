@@ -1,0 +1,98 @@
+//! How large a shared request may be, and what servers' complaints teach about that.
+
+/// The smallest batch threshold that Cassandra can be given.
+const SMALLEST_SERVER_BYTES: usize = 1 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    /// Partitions in one fused read.
+    pub(crate) read_partitions: usize,
+    /// Clustering keys in one fused read.
+    pub(crate) read_clusterings: usize,
+    /// Statements and bytes in any batch.
+    pub(crate) batch_statements: usize,
+    pub(crate) batch_bytes: usize,
+    /// Partitions and bytes in a batch over several partitions.
+    pub(crate) spread_partitions: usize,
+    pub(crate) spread_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // ScyllaDB refuses an `IN` of more than 100.
+            read_partitions: 100,
+            read_clusterings: 100,
+            batch_statements: 256,
+            // Half of what ScyllaDB warns at.
+            batch_bytes: 64 << 10,
+            // Cassandra warns above either.
+            spread_partitions: 10,
+            spread_bytes: 5 << 10,
+        }
+    }
+}
+
+impl Limits {
+    /// Shrinks fused reads if `message`, a refusal or a warning, is about the size of an `IN`.
+    pub(crate) fn learn_from_read(
+        &mut self,
+        message: &str,
+        partitions: usize,
+        clusterings: usize,
+    ) -> bool {
+        let message = message.to_ascii_lowercase();
+        let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
+        if !says(&[
+            "cartesian product",
+            "partition keys",
+            "partition_keys_in_select",
+        ]) {
+            return false;
+        }
+        // Servers end these messages with their threshold.
+        let mut numbers = message.rsplit(|c: char| !c.is_ascii_digit());
+        let threshold = numbers.find_map(|digits| digits.parse::<usize>().ok());
+        let (limit, sent) = match says(&["clustering"]) || partitions == 1 {
+            true => (&mut self.read_clusterings, clusterings),
+            false => (&mut self.read_partitions, partitions),
+        };
+        shrink(
+            limit,
+            threshold
+                .filter(|&threshold| threshold < sent)
+                .unwrap_or(sent / 2),
+        );
+        true
+    }
+
+    /// Shrinks batches if `message`, a refusal or a warning, is about the size of one.
+    pub(crate) fn learn_from_batch(&mut self, message: &str, sent: BatchSize) {
+        let message = message.to_ascii_lowercase();
+        let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
+        if says(&["unlogged batch covering"]) {
+            shrink(&mut self.spread_partitions, sent.partitions / 2);
+        } else if !says(&["batch"]) || !says(&["too large", "too many", "exceed"]) {
+        } else if sent.partitions > 1 {
+            // The refusal does not give the threshold, and should not have to be met twice.
+            shrink(
+                &mut self.spread_bytes,
+                SMALLEST_SERVER_BYTES.min(sent.bytes / 2),
+            );
+        } else {
+            shrink(&mut self.batch_statements, sent.statements / 2);
+            shrink(&mut self.batch_bytes, sent.bytes / 2);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct BatchSize {
+    pub(crate) partitions: usize,
+    pub(crate) statements: usize,
+    pub(crate) bytes: usize,
+}
+
+fn shrink(limit: &mut usize, to: usize) {
+    *limit = to.clamp(1, *limit);
+}
