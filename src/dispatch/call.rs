@@ -1,0 +1,156 @@
+//! One query on its way through the dispatcher.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use scylla::response::PagingState;
+use scylla::statement::Consistency;
+use scylla::statement::batch::Batch;
+use scylla::statement::unprepared::Statement;
+use smallvec::SmallVec;
+use tracing::Span;
+
+use super::Prepared;
+use super::settings::Settings;
+use crate::cql::{Partition, Reason, Sharing, Verb};
+use crate::plan::{Claim, Epoch, Role, Scope};
+use crate::{BoundValues, Error, Reply, Rows};
+
+pub(super) type Answer = Result<Rows, Error>;
+
+pub(crate) enum Work {
+    Prepared(Arc<Prepared>),
+    /// DDL, or a statement that a frozen node keeps from being prepared.
+    Text(Box<Statement>),
+    Batch(Box<UserBatch>),
+}
+
+impl Work {
+    pub(crate) const BATCH_TEXT: &str = "BATCH";
+
+    pub(super) fn text(&self) -> &str {
+        match self {
+            Self::Prepared(statement) => statement.driver.get_statement(),
+            Self::Text(statement) => &statement.contents,
+            Self::Batch(_) => Self::BATCH_TEXT,
+        }
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text().fmt(f)
+    }
+}
+
+pub(crate) struct UserBatch {
+    pub(crate) batch: Batch,
+    pub(crate) values: Vec<BoundValues>,
+    /// What its statements touch, unless that is unknown for one of them.
+    pub(crate) scopes: Option<Vec<Scope>>,
+}
+
+/// What a caller asked for.
+#[derive(Debug)]
+pub(crate) struct Ask {
+    pub(crate) work: Work,
+    pub(crate) values: BoundValues,
+    /// Set if it wants this one page.
+    pub(crate) page: Option<Box<PagingState>>,
+    /// Where to send it.
+    pub(crate) token: Option<i64>,
+    pub(crate) called: Instant,
+    pub(crate) span: Option<Box<Span>>,
+}
+
+impl Ask {
+    pub(crate) fn prepared(&self) -> Option<&Arc<Prepared>> {
+        match &self.work {
+            Work::Prepared(statement) => Some(statement),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        match &self.work {
+            Work::Prepared(statement) => statement.known.shape.verb == Verb::Select,
+            Work::Text(statement) => Verb::of(&statement.contents) == Verb::Select,
+            Work::Batch(_) => false,
+        }
+    }
+
+    /// What it touches, if that is within one table.
+    pub(super) fn scope(&self) -> Option<Scope> {
+        self.prepared()?.scope(self.token)
+    }
+}
+
+impl Prepared {
+    pub(crate) fn scope(&self, token: Option<i64>) -> Option<Scope> {
+        // A token on a statement without a partition only routes it.
+        let token = token.filter(|_| !matches!(self.known.shape.partition, Partition::Unknown));
+        Some(Scope {
+            table: self.known.table_id?,
+            token,
+        })
+    }
+
+    /// What in its settings gives each call a request of its own.
+    pub(crate) fn settings_obstacle(&self, consistency: Consistency) -> Option<Reason> {
+        let is_counter =
+            matches!(&self.known.shape.sharing, Sharing::Batched(write) if write.is_counter);
+        // A batch skips the server's check of the level.
+        let needs_own_request =
+            consistency.is_serial() || (is_counter && consistency == Consistency::Any);
+        self.is_observed
+            .then_some(Reason::Observed)
+            .or(needs_own_request.then_some(Reason::Consistency))
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Caller {
+    Waiting(Reply<Answer>),
+    Fired(Epoch),
+    /// It dropped its write before the flush.
+    Gone(Epoch),
+}
+
+#[derive(Debug)]
+pub(super) struct Call {
+    pub(super) ask: Ask,
+    pub(super) caller: Caller,
+    pub(super) role: Role,
+    pub(super) settings: Arc<Settings>,
+    /// A fired write has none: its timeout runs from each send.
+    pub(super) deadline: Option<Instant>,
+    /// Its place in its flush. Each flush's first queries go before any flush's last.
+    pub(super) rank: u32,
+    /// False once a shared request has failed it.
+    pub(super) may_share: bool,
+    /// Whether an earlier attempt may have stored it.
+    pub(super) maybe_applied: bool,
+    pub(super) claims: SmallVec<[Claim; 1]>,
+}
+
+impl Call {
+    /// Its statement, if nothing but its values and its shape could keep it from sharing a request.
+    pub(super) fn shareable(&self) -> Option<&Prepared> {
+        let statement = self.ask.prepared().filter(|_| self.ask.page.is_none())?;
+        statement
+            .settings_obstacle(self.settings.consistency)
+            .is_none()
+            .then_some(statement)
+    }
+
+    /// Whether it should leave unsent.
+    pub(super) fn is_moot(&self, now: Instant) -> bool {
+        let is_abandoned = matches!(&self.caller, Caller::Waiting(reply) if self.role == Role::Read && reply.is_abandoned());
+        is_abandoned || self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    pub(super) fn expired(&self) -> Error {
+        Error::expired(self.settings.timeout.unwrap_or_default())
+    }
+}

@@ -1,0 +1,204 @@
+//! The clients' hold on their dispatcher.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, oneshot, watch};
+
+use super::call::Answer;
+use super::dispatcher::Dispatcher;
+use super::inbox::{Event, Inbox};
+use super::{Ask, Catalog, FailureHandler};
+use crate::client::Counters;
+use crate::group::TARGET;
+use crate::plan::{Limits, Scope};
+use crate::{Backend, Batcher, Error, Reply};
+
+/// What the clients, the dispatcher and the request tasks all use.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) counters: Counters,
+    /// A permit for each free byte of the fire buffer.
+    pub(crate) buffer: Semaphore,
+    pub(crate) buffer_bytes: usize,
+    pub(crate) across_partitions: Option<bool>,
+    pub(super) on_failure: FailureHandler,
+    pub(super) limits: Mutex<Limits>,
+    pub(super) inbox: Inbox,
+    /// Changes when requests for unattended writes are to stop waiting for their replies.
+    pub(super) give_up: watch::Sender<()>,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        catalog: Arc<Catalog>,
+        buffer_bytes: usize,
+        across_partitions: Option<bool>,
+        on_failure: FailureHandler,
+    ) -> Self {
+        Self {
+            catalog,
+            counters: Counters::default(),
+            buffer: Semaphore::new(buffer_bytes),
+            buffer_bytes,
+            across_partitions,
+            on_failure,
+            limits: Mutex::default(),
+            inbox: Inbox::default(),
+            give_up: watch::Sender::new(()),
+        }
+    }
+
+    /// Turns all callers away, as no dispatcher will run again.
+    pub(super) fn stop(&self) {
+        self.buffer.close();
+        self.inbox.close();
+        let lost = self.counters.snapshot().fired_pending;
+        if lost > 0 {
+            tracing::error!(target: TARGET, lost, "the runtime ended before {lost} fired writes were stored");
+        }
+    }
+}
+
+/// A query in a group's hands. If it is a write, dropping it sends it.
+#[derive(Debug)]
+pub(crate) struct Query {
+    ask: Option<Ask>,
+    heir: Option<Arc<Shared>>,
+}
+
+impl Query {
+    pub(crate) fn ask_mut(&mut self) -> &mut Ask {
+        self.ask.as_mut().expect("only the dispatcher takes it")
+    }
+
+    pub(super) fn into_ask(mut self) -> Ask {
+        self.ask.take().expect("it is taken once")
+    }
+
+    /// Waits for the answer. Dropped, it keeps later calls behind a write that is on its way.
+    pub(crate) async fn answer(mut self, batcher: &Batcher<Link>) -> Answer {
+        struct Watch<'a>(&'a Link, Option<Scope>);
+
+        impl Drop for Watch<'_> {
+            fn drop(&mut self) {
+                if let Some(scope) = self.1 {
+                    self.0.send(Event::Abandoned(scope));
+                }
+            }
+        }
+
+        let is_write = self.heir.is_some();
+        let scope = self
+            .ask_mut()
+            .scope()
+            .filter(|scope| is_write && scope.token.is_some());
+        let mut watch = Watch(batcher.backend(), scope);
+        let answer = batcher.call(self).await;
+        watch.1 = None;
+        answer.unwrap_or_else(|_| Err(Error::stopped()))
+    }
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        if let Some((ask, heir)) = self.ask.take().zip(self.heir.as_ref()) {
+            heir.inbox.send(Event::Dropped(ask));
+        }
+    }
+}
+
+/// The Cassandra backend. When it is dropped, the dispatcher drains and ends.
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) shared: Arc<Shared>,
+    is_started: AtomicBool,
+}
+
+impl Link {
+    pub(crate) fn new(shared: Shared) -> Self {
+        let link = Self {
+            shared: Arc::new(shared),
+            is_started: false.into(),
+        };
+        link.start();
+        link
+    }
+
+    pub(crate) fn query(&self, ask: Ask) -> Query {
+        self.start();
+        Query {
+            heir: (!ask.is_read()).then(|| Arc::clone(&self.shared)),
+            ask: Some(ask),
+        }
+    }
+
+    /// Queues a write whose bytes have been taken from the buffer.
+    pub(crate) fn fire(&self, ask: Ask) -> Result<(), Error> {
+        // Counted first, so that it is never stored before it is queued.
+        self.shared.counters.fired_pending.raise(1);
+        if self.send(Event::Fired(ask)).is_some() {
+            self.shared.counters.fired_pending.lower(1);
+            return Err(Error::closed());
+        }
+        self.shared.counters.fired_queued.add(1);
+        Ok(())
+    }
+
+    /// Ends when the writes fired before this call have.
+    pub(crate) fn wait(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (waiter, outcome) = oneshot::channel();
+        self.send(Event::Wait(waiter));
+        async { outcome.await.unwrap_or_else(|_| Err(Error::stopped())) }
+    }
+
+    pub(crate) fn refuse_fires(&self) {
+        self.shared.inbox.refuse_fires();
+        self.shared.buffer.close();
+    }
+
+    pub(crate) fn give_up(&self) {
+        self.send(Event::GiveUp);
+    }
+
+    fn send(&self, event: Event) -> Option<Event> {
+        self.start();
+        self.shared.inbox.send(event)
+    }
+
+    /// A client may be built before its runtime is entered.
+    fn start(&self) {
+        if !self.is_started.load(Relaxed)
+            && let Ok(runtime) = Handle::try_current()
+            && !self.is_started.swap(true, Relaxed)
+        {
+            runtime.spawn(Dispatcher::new(Arc::clone(&self.shared)).run());
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.send(Event::Orphaned);
+        if !*self.is_started.get_mut() {
+            self.shared.stop();
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Link {
+    type Query = Query;
+    type Answer = Answer;
+
+    async fn flush(&self, queries: Vec<(Query, Reply<Answer>)>) {
+        self.shared.counters.flushes.add(1);
+        self.shared.counters.queries.add(queries.len());
+        self.send(Event::Flush(queries));
+    }
+}

@@ -1,0 +1,141 @@
+//! Bounds the requests in flight on each node, and notices a node that has gone silent.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::plan::{NodeId, Reach};
+
+/// For each connection. The driver closes one that has more than 1,024 requests timed out.
+const MAX_AWAITED: usize = 1_000;
+/// Few, so that an awaited query finds little ahead of it at the server, and batches grow instead.
+const MAX_UNATTENDED: usize = 24;
+/// A node that has answered nothing for this long is passed over where another replica will do.
+const SILENCE: Duration = Duration::from_millis(250);
+/// It is tried with one request this often.
+const SILENCE_PROBE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Traffic {
+    Awaited,
+    Unattended,
+}
+
+#[derive(Debug)]
+pub(super) struct Load {
+    pub(super) node: NodeId,
+    connections: usize,
+    in_flight: [AtomicUsize; 2],
+    /// When the first request was sent that no reply has followed.
+    silent_since: Mutex<Option<Instant>>,
+}
+
+impl Load {
+    pub(super) fn new(node: NodeId, connections: usize) -> Self {
+        Self {
+            node,
+            connections,
+            in_flight: Default::default(),
+            silent_since: None.into(),
+        }
+    }
+
+    fn take_slot(&self, traffic: Traffic) -> bool {
+        let limit = self.connections
+            * if traffic == Traffic::Awaited {
+                MAX_AWAITED
+            } else {
+                MAX_UNATTENDED
+            };
+        let take = |count| (count < limit).then_some(count + 1);
+        self.in_flight[traffic as usize]
+            .fetch_update(Relaxed, Relaxed, take)
+            .is_ok()
+    }
+
+    fn free_slot(&self, traffic: Traffic) {
+        self.in_flight[traffic as usize].fetch_sub(1, Relaxed);
+    }
+
+    pub(super) fn is_silent(&self, now: Instant) -> bool {
+        let silence = self
+            .silent_since
+            .lock()
+            .map(|since| now.saturating_duration_since(since));
+        silence.is_some_and(|silence| (SILENCE..SILENCE_PROBE).contains(&silence))
+    }
+
+    pub(super) fn note_request(&self, now: Instant) {
+        let mut silent_since = self.silent_since.lock();
+        match *silent_since {
+            None => *silent_since = Some(now),
+            Some(since) if now >= since + SILENCE_PROBE => *silent_since = Some(now - SILENCE),
+            Some(_) => {}
+        }
+    }
+
+    pub(super) fn note_reply(&self) {
+        *self.silent_since.lock() = None;
+    }
+}
+
+/// The nodes that can serve some keys.
+#[derive(Debug)]
+pub(super) struct Place {
+    pub(super) reach: Reach,
+    /// Whether they are the keys' replicas, rather than every node.
+    pub(super) is_exact: bool,
+    pub(super) nodes: Vec<Arc<Load>>,
+}
+
+impl Place {
+    pub(super) fn position(&self, node: NodeId) -> Option<usize> {
+        self.nodes.iter().position(|load| load.node == node)
+    }
+}
+
+/// One request's share of a node's bound.
+///
+/// Only the user's policy knows the node, and only as the request starts. So the dispatcher takes
+/// a slot on any of the place's nodes, and the request then moves it to its own.
+#[derive(Debug)]
+pub(super) struct Slot {
+    pub(super) place: Arc<Place>,
+    traffic: Traffic,
+    position: AtomicUsize,
+}
+
+impl Slot {
+    pub(super) fn take(place: &Arc<Place>, traffic: Traffic) -> Option<Self> {
+        let position = place
+            .nodes
+            .iter()
+            .position(|load| load.take_slot(traffic))?;
+        Some(Self {
+            place: Arc::clone(place),
+            traffic,
+            position: position.into(),
+        })
+    }
+
+    /// False if that node has no room.
+    pub(super) fn move_to(&self, position: usize) -> bool {
+        if self.position.load(Relaxed) == position {
+            return true;
+        }
+        let has_room = self.place.nodes[position].take_slot(self.traffic);
+        if has_room {
+            self.place.nodes[self.position.swap(position, Relaxed)].free_slot(self.traffic);
+        }
+        has_room
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.place.nodes[*self.position.get_mut()].free_slot(self.traffic);
+    }
+}

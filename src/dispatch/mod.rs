@@ -1,0 +1,41 @@
+//! The Cassandra backend: it prepares, queues, routes and sends queries, and splits the replies.
+//!
+//! One dispatcher task orders and plans. Each request then has a task of its own.
+
+mod backlog;
+mod call;
+mod catalog;
+mod dispatcher;
+mod failure;
+mod fused;
+mod inbox;
+mod intake;
+mod keys;
+mod ledger;
+mod link;
+mod load;
+mod planner;
+mod preparer;
+mod request;
+mod ring;
+mod route;
+mod schema;
+mod send;
+mod settings;
+pub(crate) mod spans;
+mod statement;
+mod waiting;
+
+pub(crate) use call::{Ask, UserBatch, Work};
+pub(crate) use catalog::Catalog;
+pub(crate) use ledger::{FailureHandler, buffer_charge};
+pub(crate) use link::{Link, Query, Shared};
+pub(crate) use preparer::{Found, GRACE, Preparer, Wanted};
+pub(crate) use ring::cluster_of;
+pub(crate) use settings::Overrides;
+pub(crate) use statement::Prepared;
+
+/// Tokio's clock, which tests can pause.
+pub(crate) fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -1,0 +1,197 @@
+//! The task of one request: it sends, and tells callers and the dispatcher how that went.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::FutureExt;
+use scylla::errors::DbError;
+use tokio::sync::watch;
+use tracing::{Instrument, Span};
+
+use super::call::{Answer, Call, Caller};
+use super::inbox::{Event, Failure};
+use super::load::Slot;
+use super::route::Route;
+use super::send::Sender;
+use super::{Shared, failure, spans};
+use crate::cql::Partition;
+use crate::plan::{BatchSize, Role};
+use crate::{Error, Outcome, Reply, Rows};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    /// One call, or identical reads.
+    AsWritten,
+    /// Reads, through this form of their statement.
+    Fused(usize),
+    Batch(BatchSize),
+}
+
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) kind: Kind,
+    pub(super) calls: Vec<Call>,
+    pub(super) is_contended: bool,
+}
+
+/// What became of a request's calls.
+#[derive(Debug)]
+pub(super) enum Verdict {
+    All(Answer),
+    /// Each call's rows, or `None` for one that must be read again alone.
+    Each(Vec<Option<Rows>>),
+    /// Nothing was applied, and each call is to be sent alone.
+    Split,
+}
+
+impl Request {
+    pub(super) fn new(kind: Kind, calls: Vec<Call>) -> Self {
+        Self {
+            kind,
+            calls,
+            is_contended: false,
+        }
+    }
+
+    pub(super) fn start(self, slot: Slot, shared: &Arc<Shared>, now: Instant) {
+        let first = &self.calls[0];
+        let is_one_statement_mutation =
+            (first.ask.prepared().map(|statement| &statement.known.shape)).is_some_and(|shape| {
+                !shape.is_conditional && !matches!(shape.partition, Partition::Unknown)
+            });
+        let route = Route {
+            settings: Arc::clone(&first.settings),
+            token: first.ask.token,
+            slot,
+            coordinator: first
+                .claims
+                .first()
+                .and_then(|claim| claim.coordinator)
+                .into(),
+            is_contended: self.is_contended,
+            is_one_mutation: is_one_statement_mutation && !self.is_spread(),
+            maybe_applied: false.into(),
+        };
+        let latest = self.calls.iter().filter_map(|call| call.deadline).max();
+        let deadline = latest.or_else(|| now.checked_add(first.settings.timeout?));
+        let give_up = (first.role == Role::UnattendedWrite).then(|| shared.give_up.subscribe());
+        shared.counters.in_flight.raise(1);
+        tokio::spawn(self.run(
+            Sender {
+                shared: Arc::clone(shared),
+                route: Arc::new(route),
+                deadline,
+            },
+            give_up,
+        ));
+    }
+
+    fn is_spread(&self) -> bool {
+        matches!(self.kind, Kind::Batch(size) if size.partitions > 1)
+    }
+
+    async fn run(mut self, sender: Sender, mut give_up: Option<watch::Receiver<()>>) {
+        let span = spans::request(&self);
+        let sending = AssertUnwindSafe(self.send(&sender).instrument(span.clone())).catch_unwind();
+        let verdict = tokio::select! {
+            biased;
+            // Only a policy or a listener of the user's can panic here.
+            verdict = sending => verdict.unwrap_or_else(|_| Verdict::All(Err(Error::stopped()))),
+            Some(_) = async { give_up.as_mut()?.changed().await.ok() } => Verdict::All(Err(Error::closed().unknown_if(true))),
+        };
+        if let Verdict::All(Err(error)) = &verdict {
+            spans::record_failure(&span, error);
+        }
+        drop::<Span>(span);
+
+        let Sender { shared, route, .. } = sender;
+        let coordinator = *route.coordinator.lock();
+        drop(route);
+        shared.counters.in_flight.lower(1);
+        match verdict {
+            Verdict::All(answer) if self.calls[0].role == Role::UnattendedWrite => {
+                let result = answer
+                    .map(|_| coordinator)
+                    .map_err(|error| self.failure(error));
+                shared.inbox.send(Event::Sent(self.calls, result));
+            }
+            Verdict::All(answer) => {
+                let answers = std::iter::repeat_n(Some(answer), self.calls.len());
+                conclude(self.calls, answers, &shared);
+            }
+            Verdict::Each(rows) => conclude(
+                self.calls,
+                rows.into_iter().map(|rows| rows.map(Ok)),
+                &shared,
+            ),
+            Verdict::Split => conclude(
+                std::mem::take(&mut self.calls),
+                std::iter::repeat(None),
+                &shared,
+            ),
+        }
+    }
+
+    async fn send(&self, sender: &Sender) -> Verdict {
+        match self.kind {
+            Kind::Fused(form) if self.calls.len() > 1 => sender.fused(&self.calls, form).await,
+            Kind::Batch(size) if self.calls.len() > 1 => sender.batch(&self.calls, size).await,
+            _ => {
+                sender
+                    .shared
+                    .counters
+                    .reads_merged
+                    .add(self.calls.len() - 1);
+                Verdict::All(sender.as_written(&self.calls[0].ask).await)
+            }
+        }
+    }
+
+    fn failure(&self, error: Error) -> Failure {
+        // Only writes that are safe to repeat share a batch across partitions, for just this case.
+        let is_unavailable = matches!(
+            error.driver().and_then(failure::from_server),
+            Some((DbError::Unavailable { .. }, _))
+        );
+        Failure {
+            is_passing: error.driver().is_some_and(failure::is_passing),
+            may_repeat: error.outcome() == Outcome::NotApplied
+                || self.calls[0].settings.is_idempotent
+                || (is_unavailable && self.is_spread()),
+            error,
+        }
+    }
+}
+
+/// Answers the calls that have an answer, and returns the others to the dispatcher.
+fn conclude(calls: Vec<Call>, answers: impl Iterator<Item = Option<Answer>>, shared: &Shared) {
+    let (mut replies, mut claims, mut again) =
+        (Vec::with_capacity(calls.len()), Vec::new(), Vec::new());
+    for (call, answer) in calls.into_iter().zip(answers) {
+        match (call, answer) {
+            (
+                Call {
+                    caller: Caller::Waiting(reply),
+                    claims: held,
+                    ..
+                },
+                Some(answer),
+            ) => {
+                claims.extend(held);
+                replies.push((reply, answer));
+            }
+            (call, _) => again.push(Call {
+                may_share: false,
+                ..call
+            }),
+        }
+    }
+    // The dispatcher hears first, so that the callers' next writes find their lanes free.
+    shared.inbox.request_ended(claims);
+    if !again.is_empty() {
+        shared.counters.fallbacks.add(again.len());
+        shared.inbox.send(Event::Split(again));
+    }
+    Reply::send_all(replies);
+}

@@ -1,0 +1,186 @@
+//! Hands statements and batches to the driver.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use scylla::client::session::Session;
+use scylla::errors::ExecutionError;
+use scylla::policies::load_balancing::LoadBalancingPolicy;
+use scylla::response::query_result::QueryResult;
+use scylla::response::{PagingState, PagingStateResponse};
+use scylla::serialize::batch::BatchValues;
+use scylla::statement::batch::{Batch, BatchType};
+use scylla::statement::prepared::PreparedStatement;
+
+use super::call::{Answer, Call};
+use super::request::Verdict;
+use super::route::Route;
+use super::{Ask, Shared, Work, failure, now};
+use crate::cql::Sharing;
+use crate::plan::BatchSize;
+use crate::{BoundValues, Error, Outcome, Rows};
+
+type Paged = Result<(QueryResult, PagingStateResponse), ExecutionError>;
+
+#[derive(Debug)]
+pub(super) struct Sender {
+    pub(super) shared: Arc<Shared>,
+    pub(super) route: Arc<Route>,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Sender {
+    pub(super) fn session(&self) -> &Session {
+        &self.shared.catalog.session
+    }
+
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        self.deadline
+            .map(|deadline| deadline.saturating_duration_since(now()))
+    }
+
+    /// The policy for one more request, which is counted.
+    fn depart(&self) -> Option<Arc<dyn LoadBalancingPolicy>> {
+        self.shared.counters.requests.add(1);
+        Some(self.route.clone())
+    }
+
+    /// The error that a caller of the plain driver would have had.
+    pub(super) fn error(&self, error: ExecutionError) -> Error {
+        let is_unknown = self.route.maybe_applied.load(Relaxed) || !failure::ends_unapplied(&error);
+        let error = match (error, self.route.settings.timeout) {
+            (ExecutionError::RequestTimeout(_), Some(whole)) => {
+                ExecutionError::RequestTimeout(whole)
+            }
+            (error, _) => error,
+        };
+        Error::unsent(error).unknown_if(is_unknown)
+    }
+
+    /// Every page of a call, or the one that it asks for.
+    pub(super) async fn as_written(&self, ask: &Ask) -> Answer {
+        let mut state = ask.page.as_deref().cloned().unwrap_or_default();
+        let mut earlier: Option<Rows> = None;
+        loop {
+            let (result, next) = self.page(ask, state).await.map_err(|error| {
+                if let Some(statement) = ask.prepared().filter(|_| failure::is_about_schema(&error))
+                {
+                    self.shared.catalog.doubt(&statement.known);
+                }
+                self.error(error)
+            })?;
+            let page = Rows::of_page(result, next.clone(), 0)?;
+            let rows = match earlier {
+                Some(earlier) => earlier.followed_by(page),
+                None => page,
+            };
+            match next {
+                PagingStateResponse::HasMorePages { state: next } if ask.page.is_none() => {
+                    state = next
+                }
+                _ => return Ok(rows),
+            }
+            earlier = Some(rows);
+        }
+    }
+
+    async fn page(&self, ask: &Ask, state: PagingState) -> Paged {
+        match &ask.work {
+            Work::Prepared(statement) => {
+                let is_paged = ask.page.is_some() || !statement.known.shape.is_unpaged;
+                self.execute(
+                    statement.driver.clone(),
+                    &ask.values,
+                    is_paged.then_some(state),
+                    self.time_left(),
+                )
+                .await
+            }
+            Work::Text(statement) => {
+                let mut statement = (**statement).clone();
+                statement.set_load_balancing_policy(self.depart());
+                statement.set_request_timeout(self.time_left());
+                Box::pin(
+                    self.session()
+                        .query_single_page(statement, &ask.values, state),
+                )
+                .await
+            }
+            Work::Batch(user) => Ok((
+                self.send_batch(user.batch.clone(), &user.values).await?,
+                PagingStateResponse::NoMorePages,
+            )),
+        }
+    }
+
+    pub(super) async fn execute(
+        &self,
+        mut statement: PreparedStatement,
+        values: &BoundValues,
+        page: Option<PagingState>,
+        timeout: Option<Duration>,
+    ) -> Paged {
+        statement.set_load_balancing_policy(self.depart());
+        statement.set_request_timeout(timeout);
+        // Boxed, as the driver's futures are large and a task would be copied with them in it.
+        match page {
+            Some(state) => {
+                Box::pin(
+                    self.session()
+                        .execute_single_page(&statement, values, state),
+                )
+                .await
+            }
+            None => Ok((
+                Box::pin(self.session().execute_unpaged(&statement, values)).await?,
+                PagingStateResponse::NoMorePages,
+            )),
+        }
+    }
+
+    async fn send_batch(
+        &self,
+        mut batch: Batch,
+        values: impl BatchValues,
+    ) -> Result<QueryResult, ExecutionError> {
+        batch.set_load_balancing_policy(self.depart());
+        batch.set_request_timeout(self.time_left());
+        Box::pin(self.session().batch(&batch, values)).await
+    }
+
+    /// Sends writes that the planner put together.
+    pub(super) async fn batch(&self, calls: &[Call], size: BatchSize) -> Verdict {
+        let statements = || calls.iter().filter_map(|call| call.ask.prepared());
+        let is_counter = statements().take(1).any(|first| matches!(&first.known.shape.sharing, Sharing::Batched(write) if write.is_counter));
+        let mut batch = Batch::new_with_statements(
+            if is_counter {
+                BatchType::Counter
+            } else {
+                BatchType::Unlogged
+            },
+            statements()
+                .map(|statement| statement.driver.clone().into())
+                .collect(),
+        );
+        self.route.settings.apply_to_batch(&mut batch);
+        let values: Vec<_> = calls.iter().map(|call| &call.ask.values).collect();
+        let learn = |message: &str| self.shared.limits.lock().learn_from_batch(message, size);
+        match self.send_batch(batch, values).await {
+            Ok(result) => {
+                result.warnings().for_each(learn);
+                Verdict::All(Rows::of_page(result, PagingStateResponse::NoMorePages, 0))
+            }
+            Err(error) => {
+                failure::from_server(&error).inspect(|(_, message)| learn(message));
+                let is_about_a_member = !failure::is_passing(&error);
+                match self.error(error) {
+                    error if is_about_a_member && error.outcome() == Outcome::NotApplied => {
+                        Verdict::Split
+                    }
+                    error => Verdict::All(Err(error)),
+                }
+            }
+        }
+    }
+}
