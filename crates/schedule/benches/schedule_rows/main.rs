@@ -1,0 +1,89 @@
+//! The `schedule/` rows. `SCHEDULE_TASKS` sets the size of `add` and `deliver`: by default a million.
+
+mod add;
+mod deliver;
+mod due;
+
+use std::ops::Range;
+use std::time::{Duration, SystemTime};
+
+use futures::stream::{self, StreamExt};
+use query_group::QueryGroup;
+use query_group_schedule::{Schedule, Task, When};
+use scylla::client::session::Session;
+use scylla::statement::Consistency;
+use scylla::statement::prepared::PreparedStatement;
+use testkit::bench::{BUSY, Bench};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const SHARDS: i32 = 16;
+const DESTINATIONS: u64 = 1000;
+const PAYLOAD: &[u8] = &[7; 100];
+const ADDS_PER_GROUP: usize = 64;
+
+#[tokio::main]
+async fn main() {
+    let bench = Bench::from_args();
+    let tasks = std::env::var("SCHEDULE_TASKS").map(|tasks| tasks.parse().unwrap());
+    let tasks = tasks.unwrap_or(1_000_000);
+    due::rows(&bench).await;
+    add::row(&bench, tasks).await;
+    deliver::rows(&bench, tasks).await;
+}
+
+/// Task `n`, due at some point of the `span` after `start` that has nothing to do with its id.
+fn task(n: u64, start: SystemTime, span: Duration) -> Task {
+    let scattered = n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
+    let due = start + Duration::from_millis(scattered % span.as_millis() as u64);
+    let destination = format!("destination-{}", n % DESTINATIONS);
+    Task::new(format!("task-{n}"), destination, PAYLOAD, When::at(due))
+}
+
+/// Sixteen callers at once, each with a group's worth of `numbers` at a time.
+async fn in_requests<F>(numbers: Range<u64>, request: impl Fn(Range<u64>) -> F)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let end = numbers.end;
+    let starts = stream::iter(numbers.step_by(ADDS_PER_GROUP));
+    let requests = starts.map(|start| request(start..end.min(start + ADDS_PER_GROUP as u64)));
+    let finished = requests.map(tokio::spawn).buffer_unordered(BUSY);
+    finished.for_each(async |done| drop(done.unwrap())).await;
+}
+
+async fn add_in_groups(schedule: &Schedule, numbers: Range<u64>, task: impl Fn(u64) -> Task) {
+    let request = |numbers: Range<u64>| {
+        let (schedule, tasks): (_, Vec<_>) = (schedule.clone(), numbers.map(&task).collect());
+        async move {
+            let adds = tasks.into_iter().map(|task| schedule.add(task));
+            adds.collect::<QueryGroup<_>>().try_run().await.unwrap();
+        }
+    };
+    in_requests(numbers, request).await;
+}
+
+/// With the settings that the schedule gives its own statements.
+async fn prepare(session: &Session, text: &str) -> PreparedStatement {
+    let mut prepared = session.prepare(text).await.unwrap();
+    prepared.set_consistency(Consistency::Quorum);
+    prepared.set_use_cached_result_metadata(true);
+    prepared
+}
+
+fn timestamp(time: SystemTime) -> scylla::value::CqlTimestamp {
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap();
+    scylla::value::CqlTimestamp(since_1970.as_millis() as i64)
+}
+
+/// The type `schedule_task`, for the baselines.
+#[derive(scylla::SerializeValue, scylla::DeserializeValue)]
+#[scylla(flavor = "enforce_order")]
+struct Record {
+    due: scylla::value::CqlTimestamp,
+    at: scylla::value::CqlTimestamp,
+    version: uuid::Uuid,
+    destination: String,
+    payload: bytes::Bytes,
+    cron: Option<String>,
+    zone: Option<String>,
+}

@@ -1,0 +1,107 @@
+//! Removing what a shard no longer needs. Each thing goes before that which leads to it, so the
+//! next holder of the shard can repeat what was interrupted.
+
+use query_group::Error;
+use scylla::response::PagingState;
+use tokio::sync::watch;
+
+use super::run::Run;
+use crate::store::{Index, Mark, Paged, ParkedEntry, Position, Shard};
+use crate::time::Millis;
+
+/// Parked entries are reviewed when they are as old as the retention, but within these numbers of
+/// buckets: sooner would rewrite them all the time, and later would lengthen every listing.
+const REVIEW_AFTER_BUCKETS: (u32, u32) = (4, 256);
+
+/// Removes the buckets of `index` from `bucket` on, as they become old enough.
+pub(super) async fn sweep(
+    run: &Run,
+    index: Index,
+    shard: Shard,
+    mut bucket: Millis,
+    done: &watch::Sender<Position>,
+) {
+    let (store, width) = (&*run.store, run.store.layout.bucket);
+    let (retention, (soonest, latest)) = (run.settings.retention, REVIEW_AFTER_BUCKETS);
+    loop {
+        // Behind the checkpoint, nothing is still on its way to being delivered or parked.
+        let (finished, now) = (done.borrow().next_time(), run.clock.now());
+        let end = store.layout.bucket_of(match index {
+            Index::Time => finished.min(now - retention),
+            Index::Parked => finished.min(now) - retention.clamp(soonest * width, latest * width),
+        });
+        if bucket >= end {
+            run.clock.tick(run.settings.poll).await;
+            continue;
+        }
+        let skip = || store.skip_empty(index, shard, bucket..end);
+        let mut next = run.persist(skip).await;
+        if next == bucket {
+            match index {
+                Index::Time => remove_delivered(run, shard, bucket).await,
+                Index::Parked => carry_parked_forward(run, shard, bucket).await,
+            }
+            run.persist(|| store.delete_bucket(index, shard, bucket))
+                .await;
+            next = bucket + width;
+        }
+        bucket = next;
+        let mark = || store.advance(shard, Mark::Swept(index, bucket));
+        run.persist(mark).await;
+    }
+}
+
+async fn remove_delivered(run: &Run, shard: Shard, bucket: Millis) {
+    let store = &*run.store;
+    let Some(settled) = run.persist(|| store.settled(shard, bucket)).await else {
+        return;
+    };
+    // After downtime, a bucket is delivered long after its time.
+    while run.clock.now() < settled + run.settings.retention {
+        run.clock.tick(run.settings.poll).await;
+    }
+    let mut rest = Some(PagingState::start());
+    while let Some(receipts) = turn(run, &mut rest, |at| store.receipts(shard, bucket, at)).await {
+        for receipt in receipts {
+            // Stamped as the delivered version was, the delete spares an id that was added again.
+            let tasks = &receipt.tasks;
+            run.persist_each(tasks, |(_, id, at)| store.delete_task(id, Some(*at)))
+                .await;
+            run.persist_each(&receipt.detours, |ended| store.delete_detour(*ended))
+                .await;
+            run.counters.removed.add(tasks.len());
+        }
+    }
+}
+
+async fn carry_parked_forward(run: &Run, shard: Shard, bucket: Millis) {
+    let mut rest = Some(PagingState::start());
+    while let Some(entries) = turn(run, &mut rest, |at| run.store.parked(shard, bucket, at)).await {
+        run.persist_each(&entries, |entry| review(run, entry)).await;
+    }
+}
+
+async fn review(run: &Run, entry: &ParkedEntry) -> Result<(), Error> {
+    match run.store.standing(&entry.id, entry.occurrence).await? {
+        None => run.store.delete_detour(entry.occurrence).await,
+        Some((_, Some(detour))) if detour.step <= entry.step => {
+            run.store.write_parked(entry, run.clock.now()).await
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// The next page of a bucket, if there is any `rest`.
+async fn turn<T, F>(
+    run: &Run,
+    rest: &mut Option<PagingState>,
+    read: impl Fn(PagingState) -> F,
+) -> Option<Vec<T>>
+where
+    F: Future<Output = Result<Paged<T>, Error>>,
+{
+    let from = rest.take()?;
+    let page;
+    (page, *rest) = run.persist(|| read(from.clone())).await;
+    Some(page)
+}

@@ -1,0 +1,108 @@
+//! Task rows: one partition for each id.
+
+use bytes::Bytes;
+use scylla::{DeserializeValue, SerializeValue};
+use uuid::Uuid;
+
+use super::{Occurrence, Result, Store};
+use crate::rule::Rule;
+use crate::time::Millis;
+use crate::{Error, Task, When};
+
+/// The type `schedule_task`.
+#[derive(Debug, SerializeValue, DeserializeValue)]
+#[scylla(flavor = "enforce_order")]
+pub(crate) struct Record {
+    /// The task's time, or its rule's first occurrence.
+    pub(crate) due: Millis,
+    /// Where its first hint is.
+    pub(crate) at: Millis,
+    pub(crate) version: Uuid,
+    pub(crate) destination: String,
+    pub(crate) payload: Bytes,
+    pub(crate) cron: Option<String>,
+    zone: Option<String>,
+}
+
+impl Record {
+    pub(crate) fn new(task: &Task, version: Uuid, due: Millis, at: Millis) -> Self {
+        let (cron, zone) = match task.when.clone() {
+            When::At(_) => (None, None),
+            When::Cron { pattern, zone } => (Some(pattern), Some(zone)),
+        };
+        Self {
+            due,
+            at,
+            version,
+            destination: task.destination.clone(),
+            payload: task.payload.clone(),
+            cron,
+            zone,
+        }
+    }
+
+    pub(crate) fn into_task(self, id: &str) -> Task {
+        let when = match self.cron.zip(self.zone) {
+            Some((pattern, zone)) => When::Cron { pattern, zone },
+            None => When::at(self.due),
+        };
+        // A copy, or the caller would keep the whole of a fused reply alive.
+        Task::new(id, self.destination, self.payload.to_vec(), when)
+    }
+
+    pub(crate) fn rule(&self) -> Result<Option<Rule>, Error> {
+        let rule = self.cron.as_ref().zip(self.zone.as_ref());
+        rule.map(|(cron, zone)| Rule::parse(cron, zone)).transpose()
+    }
+
+    /// The only occurrence of a task that does not repeat.
+    pub(crate) fn occurrence(&self) -> Occurrence {
+        let (version, due) = (self.version, self.due);
+        Occurrence { version, due }
+    }
+}
+
+/// A record as it was read.
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub(crate) record: Record,
+    /// Its write timestamp.
+    pub(crate) written: i64,
+}
+
+impl Store {
+    pub(crate) async fn task(&self, id: &str) -> Result<Option<Row>> {
+        let rows = self.db.query(&self.cql.read_task, (&self.name, id)).await?;
+        let row = rows.maybe_first_row()?;
+        Ok(row.map(|(record, written)| Row { record, written }))
+    }
+
+    /// The task, if it is still at `version`.
+    pub(crate) async fn current_task(&self, id: &str, version: Uuid) -> Result<Option<Row>> {
+        let row = self.task(id).await?;
+        Ok(row.filter(|row| row.record.version == version))
+    }
+
+    /// Without a `timestamp`, the session's clock decides.
+    pub(crate) async fn write_task(
+        &self,
+        id: &str,
+        record: &Record,
+        timestamp: Option<i64>,
+    ) -> Result<()> {
+        let (cql, name) = (&self.cql, &self.name);
+        match timestamp {
+            None => self.write(&cql.write_task, (name, id, record)).await,
+            Some(at) => self.write(&cql.write_task_at, (name, id, record, at)).await,
+        }
+    }
+
+    /// With a `timestamp`, it spares a task that was written later.
+    pub(crate) async fn delete_task(&self, id: &str, timestamp: Option<i64>) -> Result<()> {
+        let (cql, name) = (&self.cql, &self.name);
+        match timestamp {
+            None => self.write(&cql.delete_task, (name, id)).await,
+            Some(at) => self.write(&cql.delete_task_at, (at, name, id)).await,
+        }
+    }
+}
