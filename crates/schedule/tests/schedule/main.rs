@@ -1,0 +1,10 @@
+//! The schedule on a real Cassandra.
+
+mod cleanup;
+mod delivery;
+mod failover;
+mod failures;
+mod format;
+mod races;
+mod support;
+mod tasks;
