@@ -6,27 +6,33 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Flow;
-use super::schedule::Needs;
 
 pub(super) struct Member<'a, T, E> {
     pub(super) future: BoxFuture<'a, Result<T, E>>,
-    pub(super) name: Option<Box<str>>,
     pub(super) cost: Option<Duration>,
+    /// Boxed, as most members of a large flow have none.
+    pub(super) details: Option<Box<Details<'a>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Details<'a> {
+    pub(super) name: Option<Box<str>>,
     pub(super) effort: Option<f64>,
-    pub(super) needs: Needs,
+    /// Until the flow runs.
     pub(super) events: Vec<BoxFuture<'a, ()>>,
+    /// Once it runs, where those events are being polled.
+    pub(super) event_places: Vec<usize>,
+    /// From the start of the flow to the latest of them.
+    pub(super) events_took: Option<Duration>,
 }
 
 impl<'a, T, E> Member<'a, T, E> {
-    pub(super) fn new(future: BoxFuture<'a, Result<T, E>>) -> Self {
-        Self {
-            future,
-            name: None,
-            cost: None,
-            effort: None,
-            needs: Needs::default(),
-            events: Vec::new(),
-        }
+    pub(super) fn details(&mut self) -> &mut Details<'a> {
+        self.details.get_or_insert_default()
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        self.details.as_ref()?.name.as_deref()
     }
 }
 
@@ -38,8 +44,18 @@ pub struct FlowMember<'f, 'a, T, E> {
 }
 
 impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
-    pub(super) fn last_of(flow: &'f mut Flow<'a, T, E>) -> Self {
-        let index = flow.members.get_mut().len() - 1;
+    pub(super) fn add_to(
+        flow: &'f mut Flow<'a, T, E>,
+        future: BoxFuture<'a, Result<T, E>>,
+    ) -> Self {
+        let members = flow.members.get_mut();
+        let index = members.len();
+        members.push(Member {
+            future,
+            cost: None,
+            details: None,
+        });
+        flow.plan.add_member();
         Self { flow, index }
     }
 
@@ -51,7 +67,7 @@ impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
     /// Names the member, for the [`History`](super::History) and for profiles. Members that share a
     /// name share a learned cost.
     pub fn name(self, name: impl Into<String>) -> Self {
-        self.edit(|member| member.name = Some(name.into().into()))
+        self.edit(|member| member.details().name = Some(name.into().into()))
     }
 
     /// How long the member is expected to take. Only the proportions between members matter.
@@ -74,7 +90,7 @@ impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
             effort.is_finite() && effort > 0.0,
             "an effort must be finite and above zero, not {effort}"
         );
-        self.edit(|member| member.effort = Some(effort))
+        self.edit(|member| member.details().effort = Some(effort))
     }
 
     /// Starts this member only once `other` has succeeded, and never if it fails.
@@ -88,16 +104,14 @@ impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
             other.flow == self.flow.id,
             "a member can only wait for members of its own flow"
         );
-        self.edit(|member| member.needs.after.push(other.index))
+        self.flow.plan.after.push(other.index);
+        self
     }
 
     /// Starts this member only once `event` is ready, whatever its output. It holds no slot or
     /// resource meanwhile. The event is polled from the start of the flow.
     pub fn wait_for(self, event: impl Future + Send + 'a) -> Self {
-        self.edit(|member| {
-            member.needs.events += 1;
-            member.events.push(Box::pin(event.map(drop)));
-        })
+        self.edit(|member| member.details().events.push(Box::pin(event.map(drop))))
     }
 
     /// Never runs this member while another of this flow that names `resource` is running.
@@ -106,7 +120,8 @@ impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
     pub fn exclusive(self, resource: impl Into<String>) -> Self {
         let unused = self.flow.resources.len();
         let resource = *self.flow.resources.entry(resource.into()).or_insert(unused);
-        self.edit(|member| member.needs.resources.push(resource))
+        self.flow.plan.resources.push(resource);
+        self
     }
 
     /// The id by which later members can wait for this one. Taking it ends the member's

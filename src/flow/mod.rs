@@ -2,6 +2,7 @@
 
 mod history;
 mod member;
+pub(crate) mod plan;
 mod running;
 pub(crate) mod schedule;
 
@@ -18,6 +19,7 @@ pub use member::{FlowMember, MemberError, MemberId};
 
 use crate::group::Grouped;
 use member::Member;
+use plan::Plan;
 use running::Running;
 
 /// Runs fallible futures as one group, a limited number at a time, longest work first.
@@ -51,6 +53,7 @@ pub struct Flow<'a, T, E> {
     history: Option<History>,
     /// Each resource's number, by name.
     resources: HashMap<String, usize>,
+    plan: Plan,
     /// The mutex makes the flow `Sync` though its members are not.
     members: Mutex<Vec<Member<'a, T, E>>>,
 }
@@ -71,6 +74,7 @@ impl<'a, T: Send, E: Send> Flow<'a, T, E> {
             limit,
             history: None,
             resources: HashMap::default(),
+            plan: Plan::default(),
             members: Mutex::default(),
         }
     }
@@ -93,8 +97,7 @@ impl<'a, T: Send, E: Send> Flow<'a, T, E> {
         &mut self,
         member: impl Future<Output = Result<T, E>> + Send + 'a,
     ) -> FlowMember<'_, 'a, T, E> {
-        self.members.get_mut().push(Member::new(Box::pin(member)));
-        FlowMember::last_of(self)
+        FlowMember::add_to(self, Box::pin(member))
     }
 
     /// Runs every member that can run, and gives the results in the order the members were added.

@@ -2,24 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::mem;
-use std::time::Duration;
 
-use smallvec::SmallVec;
-
-/// Member or resource numbers. Most members name at most two.
-pub(crate) type Numbers = SmallVec<[usize; 2]>;
-
-/// What a member asks of the schedule.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Needs {
-    pub(crate) cost: Duration,
-    /// Members that must succeed first. All have lower numbers than this one.
-    pub(crate) after: Numbers,
-    pub(crate) resources: Numbers,
-    /// How many outside events must happen first.
-    pub(crate) events: usize,
-}
+use super::plan::{Lists, Plan, narrow};
 
 /// The last thing that a member waited for before it started.
 #[derive(Debug, Clone, Copy)]
@@ -27,113 +11,94 @@ pub(crate) enum Wait {
     Nothing,
     Event,
     /// This member to succeed.
-    Dependency(usize),
+    Dependency(u32),
     /// This member to release a resource.
-    Resource(usize),
+    Resource(u32),
     /// This member to leave its slot.
-    Slot(usize),
+    Slot(u32),
 }
 
 /// The longest remaining path, then the earliest added.
-type Priority = (Duration, Reverse<usize>);
+type Priority = (u64, Reverse<usize>);
 
 pub(crate) struct Schedule {
-    members: Vec<Entry>,
-    ready: BinaryHeap<Priority>,
+    plan: Plan,
+    dependants: Lists,
+    queue: Queue,
     resources: Vec<Resource>,
     free_slots: usize,
-    last_to_end: usize,
+    last_to_end: u32,
+}
+
+/// The members that have not started.
+struct Queue {
+    members: Vec<Entry>,
+    ready: BinaryHeap<Priority>,
     /// Counts the times that nothing more could start. A member that was ready in an earlier round
     /// has waited for a slot.
-    round: u64,
+    round: u32,
 }
 
 struct Entry {
-    needs: Needs,
-    dependants: Numbers,
-    remaining_path: Duration,
+    remaining_path: u64,
     /// Dependencies and events still to come.
-    unmet: usize,
+    unmet: u32,
     wait: Wait,
-    ready_in_round: u64,
+    ready_in_round: u32,
 }
 
 #[derive(Default)]
 struct Resource {
     held: bool,
-    last_holder: usize,
+    last_holder: u32,
     /// Members set aside until it is free, so that they are not looked at again for every slot.
     waiting: BinaryHeap<Priority>,
 }
 
 impl Schedule {
-    pub(crate) fn new(limit: usize, needs: impl Iterator<Item = Needs>) -> Self {
-        let mut members = Vec::from_iter(needs.map(|needs| Entry {
-            dependants: Numbers::new(),
-            remaining_path: Duration::ZERO,
-            unmet: needs.after.len() + needs.events,
-            wait: Wait::Nothing,
-            ready_in_round: 0,
-            needs,
-        }));
-        let mut ready = Vec::new();
-        // Backwards, so that each member's dependants have already passed their paths on to it.
-        for index in (0..members.len()).rev() {
-            let (earlier, rest) = members.split_at_mut(index);
-            let member = &mut rest[0];
-            member.remaining_path = member.remaining_path.saturating_add(member.needs.cost);
-            for &before in &member.needs.after {
-                let before = &mut earlier[before];
-                before.remaining_path = before.remaining_path.max(member.remaining_path);
-                before.dependants.push(index);
-            }
-            if member.unmet == 0 {
-                ready.push((member.remaining_path, Reverse(index)));
-            }
-        }
+    pub(crate) fn new(limit: usize, plan: Plan) -> Self {
         let mut resources = Vec::new();
-        let highest = members
-            .iter()
-            .flat_map(|member| &member.needs.resources)
-            .max();
-        resources.resize_with(highest.map_or(0, |highest| highest + 1), Resource::default);
+        resources.resize_with(
+            plan.resources.highest().map_or(0, |highest| highest + 1),
+            Resource::default,
+        );
         Self {
-            members,
-            ready: ready.into(),
+            dependants: plan.after.inverted(),
+            queue: Queue::new(&plan),
+            plan,
             resources,
             free_slots: limit,
             last_to_end: 0,
-            round: 0,
         }
     }
 
-    pub(crate) fn needs(&self, index: usize) -> &Needs {
-        &self.members[index].needs
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     /// Gives a slot and its resources to the most urgent member that can start.
     pub(crate) fn start_next(&mut self) -> Option<(usize, Wait)> {
         while self.free_slots > 0
-            && let Some(priority @ (_, Reverse(index))) = self.ready.pop()
+            && let Some(priority @ (_, Reverse(index))) = self.queue.ready.pop()
         {
-            let member = &self.members[index];
-            if let Some(&held) = member
-                .needs
+            let held = self
+                .plan
                 .resources
-                .iter()
-                .find(|&&wanted| self.resources[wanted].held)
-            {
+                .of(index)
+                .find(|&wanted| self.resources[wanted].held);
+            if let Some(held) = held {
                 self.resources[held].waiting.push(priority);
                 // It may have been next in line for another resource, which must not now lie idle.
                 self.offer_resources_of(index);
                 continue;
             }
-            for &wanted in &member.needs.resources {
+            for wanted in self.plan.resources.of(index) {
                 self.resources[wanted].held = true;
-                self.resources[wanted].last_holder = index;
+                self.resources[wanted].last_holder = narrow(index);
             }
             self.free_slots -= 1;
-            let at_once = member.ready_in_round == self.round;
+            let member = &self.queue.members[index];
+            let at_once = member.ready_in_round == self.queue.round;
             return Some((
                 index,
                 if at_once {
@@ -143,50 +108,82 @@ impl Schedule {
                 },
             ));
         }
-        self.round += 1;
+        self.queue.round = self.queue.round.wrapping_add(1);
         None
     }
 
     pub(crate) fn event_happened(&mut self, index: usize) {
-        self.meet_need(index, Wait::Event);
+        self.queue.meet_need(index, Wait::Event);
     }
 
     pub(crate) fn succeeded(&mut self, index: usize) {
-        for dependant in self.end(index) {
-            self.meet_need(dependant, Wait::Dependency(index));
+        self.release(index);
+        for dependant in self.dependants.of(index) {
+            self.queue
+                .meet_need(dependant, Wait::Dependency(narrow(index)));
         }
     }
 
     /// Calls `skip` for each member that now can never start. It says whether that was news.
     pub(crate) fn failed(&mut self, index: usize, mut skip: impl FnMut(usize) -> bool) {
-        let mut doomed = self.end(index);
+        self.release(index);
+        let mut doomed = Vec::from_iter(self.dependants.of(index));
         while let Some(index) = doomed.pop() {
             if skip(index) {
-                doomed.extend_from_slice(&self.members[index].dependants);
+                doomed.extend(self.dependants.of(index));
             }
         }
     }
 
-    /// Frees what a member held, and gives its dependants.
-    fn end(&mut self, index: usize) -> Numbers {
+    fn release(&mut self, index: usize) {
         self.free_slots += 1;
-        self.last_to_end = index;
-        for &held in &self.members[index].needs.resources {
+        self.last_to_end = narrow(index);
+        for held in self.plan.resources.of(index) {
             self.resources[held].held = false;
         }
         self.offer_resources_of(index);
-        mem::take(&mut self.members[index].dependants)
     }
 
     fn offer_resources_of(&mut self, index: usize) {
-        for position in 0..self.members[index].needs.resources.len() {
-            let resource = &mut self.resources[self.members[index].needs.resources[position]];
+        for resource in self.plan.resources.of(index) {
+            let resource = &mut self.resources[resource];
             if !resource.held
                 && let Some((_, Reverse(next))) = resource.waiting.pop()
             {
-                let wait = Wait::Resource(resource.last_holder);
-                self.make_ready(next, wait);
+                self.queue
+                    .make_ready(next, Wait::Resource(resource.last_holder));
             }
+        }
+    }
+}
+
+impl Queue {
+    fn new(plan: &Plan) -> Self {
+        let mut members =
+            Vec::from_iter(plan.events.iter().enumerate().map(|(index, events)| Entry {
+                remaining_path: 0,
+                unmet: events + narrow(plan.after.of(index).len()),
+                wait: Wait::Nothing,
+                ready_in_round: 0,
+            }));
+        let mut ready = Vec::new();
+        // Backwards, so that each member's dependants have already passed their paths on to it.
+        for index in (0..members.len()).rev() {
+            let path = members[index]
+                .remaining_path
+                .saturating_add(plan.costs[index]);
+            members[index].remaining_path = path;
+            for before in plan.after.of(index) {
+                members[before].remaining_path = members[before].remaining_path.max(path);
+            }
+            if members[index].unmet == 0 {
+                ready.push((path, Reverse(index)));
+            }
+        }
+        Self {
+            members,
+            ready: ready.into(),
+            round: 0,
         }
     }
 

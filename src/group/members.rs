@@ -14,22 +14,28 @@ use parking_lot::Mutex;
 use tokio::task::coop::has_budget_remaining;
 use tracing::Span;
 
-pub(crate) struct Members<'a, T> {
-    /// In the order started; `None` once finished.
-    members: Vec<Option<Member<'a, T>>>,
-    running: usize,
-    /// Who is to be polled in this pass.
+/// Each member has a `Tag`, which comes back with its output.
+pub(crate) struct Members<'a, T, Tag> {
+    places: Vec<Place<'a, T, Tag>>,
+    vacant: Vec<usize>,
+    /// The places to poll in this pass.
     due: VecDeque<usize>,
     inbox: Arc<Mutex<Inbox>>,
     /// A pass polls one member whatever the budget, so that the set cannot be starved.
     polled_any: bool,
 }
 
-struct Member<'a, T> {
-    future: BoxFuture<'a, T>,
-    span: Span,
+/// A place outlives its member. A late wake for that one costs the next a needless poll.
+struct Place<'a, T, Tag> {
+    member: Option<Member<'a, T, Tag>>,
     bell: Arc<Bell>,
     waker: Waker,
+}
+
+struct Member<'a, T, Tag> {
+    future: BoxFuture<'a, T>,
+    span: Span,
+    tag: Tag,
 }
 
 struct Inbox {
@@ -38,7 +44,7 @@ struct Inbox {
     parent: Option<Waker>,
 }
 
-/// One member's waker.
+/// One place's waker.
 struct Bell {
     index: usize,
     rung: AtomicBool,
@@ -64,47 +70,52 @@ impl Wake for Bell {
     }
 }
 
-impl<'a, T> Members<'a, T> {
+impl<'a, T, Tag> Members<'a, T, Tag> {
     pub(crate) fn with_capacity(capacity: usize) -> Self {
         let inbox = Inbox {
             woken: Vec::with_capacity(capacity),
             parent: None,
         };
         Self {
-            members: Vec::with_capacity(capacity),
-            running: 0,
+            places: Vec::with_capacity(capacity),
+            vacant: Vec::with_capacity(capacity),
             due: VecDeque::with_capacity(capacity),
             inbox: Arc::new(Mutex::new(inbox)),
             polled_any: false,
         }
     }
 
-    /// Adds a member to the current pass. Members are numbered from 0, in the order started.
-    pub(crate) fn start(&mut self, future: BoxFuture<'a, T>, span: Span) {
-        let index = self.members.len();
-        let bell = Arc::new(Bell {
-            index,
-            rung: AtomicBool::new(true),
-            inbox: Arc::clone(&self.inbox),
+    /// Adds a member to the current pass, and gives its place.
+    pub(crate) fn start(&mut self, tag: Tag, future: BoxFuture<'a, T>, span: Span) -> usize {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            let index = self.places.len();
+            let bell = Arc::new(Bell {
+                index,
+                rung: AtomicBool::new(true),
+                inbox: Arc::clone(&self.inbox),
+            });
+            let waker = Waker::from(Arc::clone(&bell));
+            self.places.push(Place {
+                member: None,
+                bell,
+                waker,
+            });
+            index
         });
-        let waker = Waker::from(Arc::clone(&bell));
-        self.members.push(Some(Member {
-            future,
-            span,
-            bell,
-            waker,
-        }));
-        self.running += 1;
+        self.places[index].member = Some(Member { future, span, tag });
         self.due.push_back(index);
+        index
     }
 
-    /// Drops a member, unless it has finished.
-    pub(crate) fn cancel(&mut self, index: usize) {
-        self.running -= usize::from(self.members[index].take().is_some());
+    /// Drops the member at a place, if there is one.
+    pub(crate) fn remove(&mut self, index: usize) -> Option<Tag> {
+        let member = self.places[index].member.take()?;
+        self.vacant.push(index);
+        Some(member.tag)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.running == 0
+        self.vacant.len() == self.places.len()
     }
 
     /// Begins a pass over the members woken so far. Later wakes go to `cx`.
@@ -117,38 +128,39 @@ impl<'a, T> Members<'a, T> {
         drop(stale);
     }
 
-    /// Carries the pass on until a member finishes, and gives its number and output.
-    pub(crate) fn next_finished(&mut self, cx: &Context<'_>) -> Option<(usize, T)> {
+    /// Carries the pass on until a member finishes.
+    pub(crate) fn next_finished(&mut self, cx: &Context<'_>) -> Option<(Tag, T)> {
         while let Some(&index) = self.due.front() {
             if self.polled_any && !has_budget_remaining() {
                 cx.waker().wake_by_ref();
                 break;
             }
             self.due.pop_front();
-            let Some(member) = &mut self.members[index] else {
+            let Place {
+                member: Some(member),
+                bell,
+                waker,
+            } = &mut self.places[index]
+            else {
                 continue;
             };
             self.polled_any = true;
-            member.bell.rung.swap(false, AcqRel);
-            let polled = member.span.in_scope(|| {
-                member
-                    .future
-                    .as_mut()
-                    .poll(&mut Context::from_waker(&member.waker))
-            });
+            bell.rung.swap(false, AcqRel);
+            let polled = member
+                .span
+                .in_scope(|| member.future.as_mut().poll(&mut Context::from_waker(waker)));
             if let Poll::Ready(output) = polled {
-                self.cancel(index);
-                return Some((index, output));
+                return self.remove(index).zip(Some(output));
             }
         }
         None
     }
 }
 
-impl<T> Drop for Members<'_, T> {
+impl<T, Tag> Drop for Members<'_, T, Tag> {
     /// Drops each unfinished member inside its span, so that a trace shows how long it lived.
     fn drop(&mut self) {
-        for Member { future, span, .. } in self.members.drain(..).flatten() {
+        for Member { future, span, .. } in self.places.drain(..).filter_map(|place| place.member) {
             span.in_scope(|| drop(future));
         }
     }

@@ -97,7 +97,7 @@ impl<U: Send, E> QueryGroup<'_, Result<U, E>> {
 
 struct Running<'a, T, U> {
     unstarted: Vec<BoxFuture<'a, T>>,
-    members: Members<'a, T>,
+    members: Members<'a, T, usize>,
     outputs: Vec<Option<U>>,
 }
 
@@ -109,6 +109,7 @@ impl<T, U> Running<'_, T, U> {
     ) -> Poll<Result<Vec<U>, E>> {
         for (index, member) in std::mem::take(&mut self.unstarted).into_iter().enumerate() {
             self.members.start(
+                index,
                 member,
                 tracing::debug_span!(target: TARGET, "member", index),
             );

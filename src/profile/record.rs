@@ -8,8 +8,6 @@ use std::time::Duration;
 use foldhash::HashSet;
 use tracing::field::{Field, Visit};
 
-use crate::flow::schedule::{Needs, Numbers};
-
 /// A run's spans in the order they began. The first is the run itself.
 #[derive(Clone, Default)]
 pub(super) struct Recording {
@@ -63,7 +61,9 @@ pub(super) struct Record {
 #[derive(Clone, Default)]
 pub(super) struct Scheduled {
     pub(super) slots: usize,
-    pub(super) needs: Needs,
+    pub(super) cost_ns: u64,
+    pub(super) after: Vec<usize>,
+    pub(super) resources: Vec<usize>,
     pub(super) effort: Option<f64>,
     /// From the start of the flow to the last event that it waited for.
     pub(super) events_took: Option<Duration>,
@@ -135,7 +135,7 @@ impl Fields<'_> {
 impl Visit for Fields<'_> {
     fn record_str(&mut self, field: &Field, value: &str) {
         let numbers = || {
-            Numbers::from_iter(
+            Vec::from_iter(
                 value
                     .split(|c: char| !c.is_ascii_digit())
                     .flat_map(str::parse),
@@ -145,8 +145,8 @@ impl Visit for Fields<'_> {
             "name" | "db.query.text" => self.record.text = self.shared(value),
             "unfused" => self.record.unfused = self.shared(value),
             "waited_for" => self.scheduled().waited_for = self.shared(value),
-            "after" => self.scheduled().needs.after = numbers(),
-            "resources" => self.scheduled().needs.resources = numbers(),
+            "after" => self.scheduled().after = numbers(),
+            "resources" => self.scheduled().resources = numbers(),
             _ => {}
         }
     }
@@ -157,7 +157,7 @@ impl Visit for Fields<'_> {
             "index" => self.record.index = number,
             "slots" => self.scheduled().slots = number,
             "behind" => self.scheduled().behind = Some(number),
-            "cost_ns" => self.scheduled().needs.cost = Duration::from_nanos(value),
+            "cost_ns" => self.scheduled().cost_ns = value,
             "events_ns" => self.scheduled().events_took = Some(Duration::from_nanos(value)),
             _ => {}
         }

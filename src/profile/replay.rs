@@ -10,7 +10,8 @@ use foldhash::HashMap;
 
 use super::record::Kind;
 use super::tree::Tree;
-use crate::flow::schedule::{Needs, Schedule};
+use crate::flow::plan::Plan;
+use crate::flow::schedule::Schedule;
 
 pub(super) enum Change {
     /// These records take these times instead.
@@ -111,7 +112,7 @@ impl Replay<'_> {
         members.sort_unstable_by_key(|&member| tree[member].index);
         let position =
             |node: usize| members.partition_point(|&other| tree[other].index < tree[node].index);
-        let (mut slots, mut needs, mut agenda) = (1, Vec::new(), BinaryHeap::new());
+        let (mut slots, mut plan, mut agenda) = (1, Plan::default(), BinaryHeap::new());
         for (index, &member) in members.iter().enumerate() {
             let scheduled = tree[member]
                 .scheduled
@@ -126,14 +127,17 @@ impl Replay<'_> {
                     .events_took
                     .map(|at| Reverse((at, Happening::Event(index)))),
             );
-            needs.push(Needs {
-                after: kept.map(position).collect(),
-                events: usize::from(scheduled.events_took.is_some()),
-                ..scheduled.needs.clone()
-            });
+            plan.add_member();
+            plan.costs[index] = scheduled.cost_ns;
+            plan.events[index] = scheduled.events_took.is_some().into();
+            kept.for_each(|other| plan.after.push(position(other)));
+            scheduled
+                .resources
+                .iter()
+                .for_each(|&resource| plan.resources.push(resource));
         }
 
-        let mut schedule = Schedule::new(slots, needs.into_iter());
+        let mut schedule = Schedule::new(slots, plan);
         let mut now = Duration::ZERO;
         loop {
             while let Some((index, _)) = schedule.start_next() {

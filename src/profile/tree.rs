@@ -95,7 +95,7 @@ impl<'a> Tree<'a> {
         let after = self[node]
             .scheduled
             .iter()
-            .flat_map(|scheduled| &scheduled.needs.after);
+            .flat_map(|scheduled| &scheduled.after);
         after.filter_map(move |&index| self.sibling(node, index))
     }
 
