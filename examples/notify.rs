@@ -99,7 +99,7 @@ async fn compare(db: &Client) -> Result<[Cost; 3], Error> {
             time,
         } = cost;
         println!(
-            "{:<8} {waits:>5} {requests:>9} {time:>12.0?}",
+            "{:<8} {waits:>5} {requests:>9} {time:>12.2?}",
             format!("{way:?}")
         );
         cost

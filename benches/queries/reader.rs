@@ -1,7 +1,7 @@
 //! One kind of read, done our way, the plain way and by hand, with every answer checked.
 
 use futures::future::join_all;
-use query_group::{Client, IntoStatement, QueryGroup};
+use query_group::{Client, Explanation, IntoStatement, QueryGroup};
 use scylla::client::session::Session;
 use scylla::errors::DeserializationError;
 use scylla::response::query_result::QueryRowsResult;
@@ -69,6 +69,12 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// Whether the client says that it fuses this read.
+    pub(crate) async fn fuses(&self) -> bool {
+        let explanation = self.client.explain(&self.statement).await.unwrap();
+        matches!(explanation, Explanation::Fused { .. })
+    }
+
     pub(crate) async fn ours(&self, key: i32) {
         self.ours_as(&self.statement, key).await;
     }

@@ -71,6 +71,10 @@ pub(crate) async fn run(bench: &Bench) {
     }
     if let Some(row) = bench.row("reads/unfused", 0.95) {
         let reader = UNFUSABLE.open().await;
+        assert!(
+            !reader.fuses().await,
+            "this row needs a read that cannot fuse"
+        );
         row.run(reader.against_plain(BUSY, Keys::Scattered(64)))
             .await;
     }

@@ -111,10 +111,12 @@ async fn measure(row: &mut Row<'_>, name: &str, run: i32, read: Read) {
         for (callers, load) in [(LONE, "lone"), (BUSY, "busy")] {
             let label = format!("{name}, {count} keys, {load}");
             if row.wants(&label) {
-                let contest = read
-                    .open()
-                    .await
-                    .against_plain(callers, Keys::Within { run, count });
+                let reader = read.open().await;
+                let label = match reader.fuses().await {
+                    true => label,
+                    false => format!("{label}, as written"),
+                };
+                let contest = reader.against_plain(callers, Keys::Within { run, count });
                 row.variant(contest.rounds(5).label(label)).await;
             }
         }

@@ -68,6 +68,10 @@ pub(crate) async fn contest() -> Contest {
         .replace("FROM t", &format!("FROM {}.t", wide.name()))
         .leak();
     let slow = Read { text, ..SLOW }.open_on(client).await;
+    assert!(
+        !slow.fuses().await,
+        "this row needs a read that cannot fuse"
+    );
     let slowness = slowness(quick, slow).await;
 
     let ours = move |step| async move {
