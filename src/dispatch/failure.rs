@@ -57,7 +57,10 @@ pub(super) fn ends_unapplied(error: &ExecutionError) -> bool {
 pub(super) fn is_refusal(error: &DbError) -> bool {
     matches!(
         error,
-        DbError::SyntaxError | DbError::Invalid | DbError::Unauthorized
+        DbError::SyntaxError
+            | DbError::Invalid
+            | DbError::Unauthorized
+            | DbError::FunctionFailure { .. }
     )
 }
 

@@ -14,7 +14,7 @@ const MAX_AWAITED: usize = 1_000;
 /// Few, so that an awaited query finds little ahead of it at the server, and batches grow instead.
 const MAX_UNATTENDED: usize = 24;
 /// A node that has answered nothing for this long is passed over where another replica will do.
-const SILENCE: Duration = Duration::from_millis(250);
+pub(super) const SILENCE: Duration = Duration::from_millis(250);
 /// It is tried with one request this often.
 const SILENCE_PROBE: Duration = Duration::from_secs(10);
 

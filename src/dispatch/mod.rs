@@ -24,6 +24,7 @@ mod send;
 mod settings;
 pub(crate) mod spans;
 mod statement;
+mod text;
 mod waiting;
 
 pub(crate) use call::{Ask, UserBatch, Work};

@@ -14,7 +14,7 @@ use super::inbox::{Event, Failure};
 use super::load::Slot;
 use super::route::Route;
 use super::send::Sender;
-use super::{Shared, failure, spans};
+use super::{Prepared, Shared, failure, now, spans};
 use crate::cql::Partition;
 use crate::plan::{BatchSize, Role};
 use crate::{Error, Outcome, Reply, Rows};
@@ -134,7 +134,12 @@ impl Request {
     }
 
     async fn send(&self, sender: &Sender) -> Verdict {
+        let is_resting = |statement: &Arc<Prepared>| statement.known.is_resting(now());
         match self.kind {
+            // It was planned before another failed, and has waited for room since.
+            Kind::Fused(_) if self.calls[0].ask.prepared().is_some_and(is_resting) => {
+                Verdict::Split
+            }
             Kind::Fused(form) if self.calls.len() > 1 => sender.fused(&self.calls, form).await,
             Kind::Batch(size) if self.calls.len() > 1 => sender.batch(&self.calls, size).await,
             _ => {
@@ -143,7 +148,7 @@ impl Request {
                     .counters
                     .reads_merged
                     .add(self.calls.len() - 1);
-                Verdict::All(sender.as_written(&self.calls[0].ask).await)
+                Verdict::All(sender.as_written(&self.calls).await)
             }
         }
     }

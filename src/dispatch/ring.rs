@@ -64,7 +64,8 @@ impl Ring {
 
     fn survey(&mut self) {
         self.generation += 1;
-        self.cluster = cluster_of(&self.state, self.cluster.across_partitions);
+        // The driver knows a node's shards only while it is connected.
+        self.cluster.is_sharded |= cluster_of(&self.state, None).is_sharded;
         let nodes = self.state.get_nodes_info();
         if nodes.len() != self.loads.len()
             || nodes

@@ -55,13 +55,13 @@ impl Route {
                 .position(node_id(node))
                 .is_some_and(|at| self.slot.move_to(at))
         };
-        let candidates = || {
+        let nearby = || {
             let rest = std::iter::once_with(&plan).flatten();
             std::iter::once(first)
                 .chain(rest)
                 .filter(|(node, _)| node.datacenter == first.0.datacenter)
-                .filter(is_live)
         };
+        let candidates = || nearby().filter(is_live);
         let coordinator = *self.coordinator.lock();
         let preferred = match coordinator {
             Some(coordinator) => candidates().find(|(node, _)| node_id(node) == coordinator),
@@ -75,6 +75,9 @@ impl Route {
         let preferred = preferred.inspect(|target| _ = has_room(target));
         let chosen = preferred
             .or_else(|| candidates().find(has_room))
+            // A full replica that answers is better than a silent one, whose slot it borrows.
+            .or_else(|| candidates().find(|(node, _)| self.load(node).is_some()))
+            .or_else(|| nearby().find(has_room))
             .unwrap_or(first);
         self.load(chosen.0).inspect(|load| load.note_request(now));
         chosen

@@ -21,7 +21,7 @@ use crate::cql::Sharing;
 use crate::plan::BatchSize;
 use crate::{BoundValues, Error, Outcome, Rows};
 
-type Paged = Result<(QueryResult, PagingStateResponse), ExecutionError>;
+pub(super) type Paged = Result<(QueryResult, PagingStateResponse), ExecutionError>;
 
 #[derive(Debug)]
 pub(super) struct Sender {
@@ -41,7 +41,7 @@ impl Sender {
     }
 
     /// The policy for one more request, which is counted.
-    fn depart(&self) -> Option<Arc<dyn LoadBalancingPolicy>> {
+    pub(super) fn depart(&self) -> Option<Arc<dyn LoadBalancingPolicy>> {
         self.shared.counters.requests.add(1);
         Some(self.route.clone())
     }
@@ -58,8 +58,9 @@ impl Sender {
         Error::unsent(error).unknown_if(is_unknown)
     }
 
-    /// Every page of a call, or the one that it asks for.
-    pub(super) async fn as_written(&self, ask: &Ask) -> Answer {
+    /// Every page of some identical calls, or the one that they ask for.
+    pub(super) async fn as_written(&self, calls: &[Call]) -> Answer {
+        let ask = &calls[0].ask;
         let mut state = ask.page.as_deref().cloned().unwrap_or_default();
         let mut earlier: Option<Rows> = None;
         loop {
@@ -81,6 +82,9 @@ impl Sender {
                 }
                 _ => return Ok(rows),
             }
+            if calls.iter().all(|call| call.is_moot(now())) {
+                return Err(calls[0].expired());
+            }
             earlier = Some(rows);
         }
     }
@@ -97,16 +101,7 @@ impl Sender {
                 )
                 .await
             }
-            Work::Text(statement) => {
-                let mut statement = (**statement).clone();
-                statement.set_load_balancing_policy(self.depart());
-                statement.set_request_timeout(self.time_left());
-                Box::pin(
-                    self.session()
-                        .query_single_page(statement, &ask.values, state),
-                )
-                .await
-            }
+            Work::Text(statement) => Box::pin(self.text(statement, &ask.values, state)).await,
             Work::Batch(user) => Ok((
                 self.send_batch(user.batch.clone(), &user.values).await?,
                 PagingStateResponse::NoMorePages,

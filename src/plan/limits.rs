@@ -43,20 +43,21 @@ impl Limits {
     ) -> bool {
         let message = message.to_ascii_lowercase();
         let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
-        if !says(&[
-            "cartesian product",
-            "partition keys",
-            "partition_keys_in_select",
-        ]) {
+        // A warning of tombstones quotes the query, with whatever its values say.
+        if says(&[" for query "]) || !says(&["cartesian product", "partition keys in in clause"]) {
+            return false;
+        }
+        let (limit, sent) = match says(&["clustering key", "clustering-key"]) {
+            true => (&mut self.read_clusterings, clusterings),
+            false => (&mut self.read_partitions, partitions),
+        };
+        // Then it is about an `IN` that the caller wrote.
+        if sent == 1 {
             return false;
         }
         // Servers end these messages with their threshold.
         let mut numbers = message.rsplit(|c: char| !c.is_ascii_digit());
         let threshold = numbers.find_map(|digits| digits.parse::<usize>().ok());
-        let (limit, sent) = match says(&["clustering"]) || partitions == 1 {
-            true => (&mut self.read_clusterings, clusterings),
-            false => (&mut self.read_partitions, partitions),
-        };
         shrink(
             limit,
             threshold
@@ -70,9 +71,12 @@ impl Limits {
     pub(crate) fn learn_from_batch(&mut self, message: &str, sent: BatchSize) {
         let message = message.to_ascii_lowercase();
         let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
-        if says(&["unlogged batch covering"]) {
+        // Only the opening words are surely the server's: later ones may be names or values.
+        let is_about_size =
+            message.starts_with("batch") && says(&["too large", "too many", "exceed"]);
+        if message.starts_with("unlogged batch covering") {
             shrink(&mut self.spread_partitions, sent.partitions / 2);
-        } else if !says(&["batch"]) || !says(&["too large", "too many", "exceed"]) {
+        } else if !is_about_size {
         } else if sent.partitions > 1 {
             // The refusal does not give the threshold, and should not have to be met twice.
             shrink(

@@ -1,0 +1,78 @@
+//! Sends a statement that is not prepared.
+
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use scylla::errors::SerializationError;
+use scylla::response::PagingState;
+use scylla::serialize::row::{RowSerializationContext, SerializeRow};
+use scylla::serialize::writers::RowWriter;
+use scylla::statement::unprepared::Statement;
+use tokio::time::timeout;
+
+use super::load::SILENCE;
+use super::send::{Paged, Sender};
+use crate::BoundValues;
+use crate::cql::Verb;
+
+/// The driver prepares text on the node that is to run it, and only then binds its values.
+/// Until it has, nothing can have been run.
+struct Watched<'a> {
+    values: &'a BoundValues,
+    were_bound: AtomicBool,
+}
+
+impl SerializeRow for Watched<'_> {
+    fn serialize(
+        &self,
+        markers: &RowSerializationContext<'_>,
+        writer: &mut RowWriter,
+    ) -> Result<(), SerializationError> {
+        self.were_bound.store(true, Relaxed);
+        self.values.serialize(markers, writer)
+    }
+
+    /// Text without values would be run at once.
+    fn is_empty(&self) -> bool {
+        false
+    }
+}
+
+impl Sender {
+    /// A read or a write is sent as text because some node has not answered its prepare, so it
+    /// moves on from a node that does not answer this one.
+    pub(super) async fn text(
+        &self,
+        statement: &Statement,
+        values: &BoundValues,
+        page: PagingState,
+    ) -> Paged {
+        let is_never_prepared = values.is_empty() && Verb::of(&statement.contents) == Verb::Other;
+        if !is_never_prepared && self.route.slot.place.nodes.len() > 1 {
+            let watched = Watched {
+                values,
+                were_bound: false.into(),
+            };
+            let mut attempt = pin!(self.text_once(statement, &watched, page.clone()));
+            match timeout(2 * SILENCE, &mut attempt).await {
+                Ok(result) => return result,
+                Err(_) if watched.were_bound.load(Relaxed) => return attempt.await,
+                Err(_) => {}
+            }
+        }
+        self.text_once(statement, values, page).await
+    }
+
+    async fn text_once(
+        &self,
+        statement: &Statement,
+        values: impl SerializeRow,
+        page: PagingState,
+    ) -> Paged {
+        let mut statement = statement.clone();
+        statement.set_load_balancing_policy(self.depart());
+        statement.set_request_timeout(self.time_left());
+        Box::pin(self.session().query_single_page(statement, values, page)).await
+    }
+}
