@@ -111,7 +111,8 @@ impl Client {
         if !statement.known.shape.is_plain_write() || statement.known.table_id.is_none() {
             return Err(Error::not_fireable());
         }
-        let values = BoundValues::of(statement.driver.get_variable_col_specs().as_slice(), values)?;
+        let values =
+            BoundValues::exactly(statement.driver.get_variable_col_specs().as_slice(), values)?;
         let (bytes, buffer) = (buffer_charge(&values), self.shared().buffer_bytes);
         let bytes = u32::try_from(bytes)
             .ok()

@@ -65,6 +65,29 @@ impl BoundValues {
             Self::written(markers, |context, writer| values.serialize(context, writer));
         result.map(|()| bound)
     }
+
+    /// As [`Self::of`], for a caller who will not hear the server's refusal of too few or too many.
+    pub(super) fn exactly(
+        markers: &[ColumnSpec],
+        values: &impl SerializeRow,
+    ) -> Result<Self, SerializationError> {
+        let (bound, count) = Self::written(markers, |context, writer| {
+            values
+                .serialize(context, writer)
+                .map(|()| writer.value_count())
+        });
+        match (markers.len(), count?) {
+            (markers, values) if markers == values => Ok(bound),
+            (markers, values) => Err(SerializationError::new(WrongCount { markers, values })),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the statement has {markers} bind markers, but {values} values were given")]
+struct WrongCount {
+    markers: usize,
+    values: usize,
 }
 
 impl SerializeRow for BoundValues {

@@ -24,4 +24,4 @@ pub use reason::Reason;
 pub(crate) use shape::{Markers, Partition, Shape, Sharing};
 pub(crate) use table::{Column, KeyColumn, Table};
 pub(crate) use value::ValueType;
-pub(crate) use write::{Rows as WrittenRows, WriteShape};
+pub(crate) use write::{Rows as WrittenRows, WriteShape, written_tables};

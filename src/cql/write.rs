@@ -1,5 +1,6 @@
 //! Which cells an `INSERT`, `UPDATE` or `DELETE` can touch, and what it weighs in a batch.
 
+use super::lex::Lexer;
 use super::relation::{Term, Test};
 use super::shape::KeyPart;
 use super::{Column, Markers, Outline, Reason, Table, ValueType, Verb, cells};
@@ -94,6 +95,20 @@ impl WriteShape {
         });
         self.fixed_weight + values.len() + ELEMENT_WEIGHT * elements.sum::<usize>()
     }
+}
+
+/// The tables that a write or a `BEGIN BATCH` names, each with its keyspace if that is given.
+pub(crate) fn written_tables(text: &str) -> impl Iterator<Item = (Option<String>, String)> {
+    let mut tokens = Lexer::new(text).peekable();
+    std::iter::from_fn(move || {
+        // These words are reserved, so a table's name follows each.
+        tokens.find(|token| token.is_any(&["into", "update", "from"]))?;
+        let first = tokens.next()?.name()?;
+        match tokens.next_if(|token| token.is_symbol('.')) {
+            Some(_) => Some((Some(first), tokens.next()?.name()?)),
+            None => Some((None, first)),
+        }
+    })
 }
 
 fn rows_of(outline: &Outline, table: &Table, written: &[&Column]) -> Rows {

@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::Prepared;
 use super::settings::Settings;
-use crate::cql::{Partition, Reason, Sharing, Verb};
+use crate::cql::{Reason, Sharing, Verb};
 use crate::plan::{Claim, Epoch, Role, Scope};
 use crate::{BoundValues, Error, Reply, Rows};
 
@@ -79,23 +79,9 @@ impl Ask {
             Work::Batch(_) => false,
         }
     }
-
-    /// What it touches, if that is within one table.
-    pub(super) fn scope(&self) -> Option<Scope> {
-        self.prepared()?.scope(self.token)
-    }
 }
 
 impl Prepared {
-    pub(crate) fn scope(&self, token: Option<i64>) -> Option<Scope> {
-        // A token on a statement without a partition only routes it.
-        let token = token.filter(|_| !matches!(self.known.shape.partition, Partition::Unknown));
-        Some(Scope {
-            table: self.known.table_id?,
-            token,
-        })
-    }
-
     /// What in its settings gives each call a request of its own.
     pub(crate) fn settings_obstacle(&self, consistency: Consistency) -> Option<Reason> {
         let is_counter =

@@ -3,9 +3,9 @@
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
 use super::call::{Answer, Call};
+use super::ledger::Waiter;
 use super::{Ask, Query};
 use crate::plan::{Claim, NodeId, Scope};
 use crate::{Error, Reply};
@@ -18,7 +18,7 @@ pub(super) enum Event {
     Dropped(Ask),
     /// A write was dropped after its flush, so later calls must be kept behind it.
     Abandoned(Scope),
-    Wait(oneshot::Sender<Result<(), Error>>),
+    Wait(Waiter),
     /// `close` has run out of time.
     GiveUp,
     /// The last client is gone.
@@ -61,6 +61,12 @@ impl Inbox {
         let mut state = self.0.lock();
         if state.is_unread || (state.refuses_fires && matches!(event, Event::Fired(_))) {
             return Some(event);
+        }
+        // A write that was dropped before its flush is its own fence, and may share a batch.
+        if let (Event::Abandoned(scope), Some(Event::Dropped(ask))) = (&event, state.events.last())
+            && ask.scope() == Some(*scope)
+        {
+            return None;
         }
         state.events.push(event);
         state.has_work = true;

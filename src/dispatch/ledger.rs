@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::call::{Call, Caller};
 use super::{Shared, Work};
 use crate::group::TARGET;
-use crate::plan::{Epoch, Epochs};
+use crate::plan::{Epoch, Epochs, Losses};
 use crate::{BoundValues, Error, FailedWrite, Outcome};
 
 /// The bytes of the fire buffer that a write with these values takes.
@@ -26,52 +26,40 @@ impl fmt::Debug for FailureHandler {
     }
 }
 
+/// The fired writes that were given up, of all those before some wait.
 #[derive(Debug)]
-struct Waiter {
-    outcome: oneshot::Sender<Result<(), Error>>,
-    /// The losses that had been reported when it came.
-    reported: u64,
+pub(super) struct Account {
+    pub(super) lost: Losses,
+    last_error: Option<Error>,
 }
+
+impl Account {
+    /// An error for the losses beyond those already `reported`, if there are any.
+    pub(super) fn beyond(self, reported: Losses) -> Result<(), Error> {
+        let Some(last) = self.last_error.filter(|_| self.lost > reported) else {
+            return Ok(());
+        };
+        let outcome = if self.lost.unknown > reported.unknown {
+            Outcome::Unknown
+        } else {
+            Outcome::NotApplied
+        };
+        Err(Error::not_stored(
+            self.lost.all - reported.all,
+            last,
+            outcome,
+        ))
+    }
+}
+
+pub(super) type Waiter = oneshot::Sender<Account>;
 
 #[derive(Debug)]
 pub(super) struct Ledger {
     shared: Arc<Shared>,
     epochs: Epochs<Waiter>,
-    reports: Reports,
-    freed_bytes: usize,
-}
-
-/// Each loss goes to the waiters that were there for it, or else to the next one.
-#[derive(Debug, Default)]
-struct Reports {
-    reported: u64,
-    failures: u64,
-    /// How many failures there had been after the last one with an unknown outcome.
-    last_unknown: u64,
     last_error: Option<Error>,
-}
-
-impl Reports {
-    fn answer(&mut self, waiter: Waiter, lost: u64) {
-        let outcome = match self.last_error.as_ref().filter(|_| lost > waiter.reported) {
-            Some(last) => {
-                let outcome = if self.last_unknown > waiter.reported {
-                    Outcome::Unknown
-                } else {
-                    Outcome::NotApplied
-                };
-                Err(Error::not_stored(
-                    lost - waiter.reported,
-                    last.clone(),
-                    outcome,
-                ))
-            }
-            None => Ok(()),
-        };
-        if waiter.outcome.send(outcome).is_ok() {
-            self.reported = self.reported.max(lost);
-        }
-    }
+    freed_bytes: usize,
 }
 
 impl Ledger {
@@ -79,7 +67,7 @@ impl Ledger {
         Self {
             shared,
             epochs: Epochs::default(),
-            reports: Reports::default(),
+            last_error: None,
             freed_bytes: 0,
         }
     }
@@ -92,27 +80,31 @@ impl Ledger {
         self.epochs.enter()
     }
 
+    /// Ends a write whose fate `wait_fired` does not report.
     pub(super) fn close(&mut self, epoch: Epoch, is_lost: bool) {
-        let (shared, freed_bytes, reports) =
-            (&self.shared, &mut self.freed_bytes, &mut self.reports);
-        self.epochs.leave(epoch, is_lost, |waiter, lost| {
-            shared.buffer.add_permits(std::mem::take(freed_bytes));
-            reports.answer(waiter, lost);
+        self.end(epoch, is_lost.then_some(Outcome::Unknown));
+    }
+
+    fn end(&mut self, epoch: Epoch, loss: Option<Outcome>) {
+        let lost = Losses {
+            all: loss.is_some().into(),
+            unknown: (loss == Some(Outcome::Unknown)).into(),
+        };
+        self.epochs.leave(epoch, lost, |waiter, lost| {
+            self.shared
+                .buffer
+                .add_permits(std::mem::take(&mut self.freed_bytes));
+            let last_error = self.last_error.clone();
+            let _ = waiter.send(Account { lost, last_error });
         });
     }
 
-    pub(super) fn wait(&mut self, outcome: oneshot::Sender<Result<(), Error>>) {
-        let epoch = self.epochs.seal();
-        if let Some(waiter) = self.epochs.hold(
-            epoch,
-            Waiter {
-                outcome,
-                reported: self.reports.reported,
-            },
-        ) {
-            self.free_buffer();
-            self.reports.answer(waiter, self.epochs.lost());
-        }
+    pub(super) fn wait(&mut self, waiter: Waiter) {
+        // An epoch of its own, which ends as soon as those before it have.
+        let epoch = self.epochs.enter();
+        let sealed = self.epochs.seal();
+        self.epochs.hold(sealed, waiter);
+        self.end(epoch, None);
     }
 
     /// Gives the bytes of the writes that have ended back to the buffer, in one step.
@@ -133,17 +125,17 @@ impl Ledger {
                 if let Some(error) = failure {
                     tracing::warn!(target: TARGET, cause = %error.without_values(), "a dropped write failed");
                 }
-                self.close(epoch, false);
+                self.end(epoch, None);
             }
             Caller::Fired(epoch) => {
-                let is_lost = failure.is_some();
+                let loss = failure.as_ref().map(Error::outcome);
                 self.freed_bytes += buffer_charge(&call.ask.values);
                 self.shared.counters.fired_pending.lower(1);
                 match failure {
                     None => self.shared.counters.fired_stored.add(1),
                     Some(error) => self.report(call.ask.work, call.ask.values, error),
                 }
-                self.close(epoch, is_lost);
+                self.end(epoch, loss);
             }
         }
     }
@@ -153,11 +145,7 @@ impl Ledger {
             unreachable!("only prepared statements are fired")
         };
         self.shared.counters.fired_failed.add(1);
-        self.reports.failures += 1;
-        if error.outcome() == Outcome::Unknown {
-            self.reports.last_unknown = self.reports.failures;
-        }
-        self.reports.last_error = Some(error.clone());
+        self.last_error = Some(error.clone());
         // The handler may want the room to fire it again.
         self.free_buffer();
         let write = FailedWrite::new(statement.driver.clone(), values, error);

@@ -12,10 +12,11 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::call::Answer;
 use super::dispatcher::Dispatcher;
 use super::inbox::{Event, Inbox};
-use super::{Ask, Catalog, FailureHandler};
+use super::scopes::Scopes;
+use super::{Ask, Catalog, FailureHandler, Work};
 use crate::client::Counters;
 use crate::group::TARGET;
-use crate::plan::{Limits, Scope};
+use crate::plan::{Limits, Losses};
 use crate::{Backend, Batcher, Error, Reply};
 
 /// What the clients, the dispatcher and the request tasks all use.
@@ -28,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) buffer_bytes: usize,
     pub(crate) across_partitions: Option<bool>,
     pub(super) on_failure: FailureHandler,
+    /// The losses that `wait_fired` or `close` has returned an error for.
+    reported: Mutex<Losses>,
     pub(super) limits: Mutex<Limits>,
     pub(super) inbox: Inbox,
     /// Changes when requests for unattended writes are to stop waiting for their replies.
@@ -48,6 +51,7 @@ impl Shared {
             buffer_bytes,
             across_partitions,
             on_failure,
+            reported: Mutex::default(),
             limits: Mutex::default(),
             inbox: Inbox::default(),
             give_up: watch::Sender::new(()),
@@ -83,24 +87,22 @@ impl Query {
 
     /// Waits for the answer. Dropped, it keeps later calls behind a write that is on its way.
     pub(crate) async fn answer(mut self, batcher: &Batcher<Link>) -> Answer {
-        struct Watch<'a>(&'a Link, Option<Scope>);
+        struct Watch<'a>(&'a Link, Scopes);
 
         impl Drop for Watch<'_> {
             fn drop(&mut self) {
-                if let Some(scope) = self.1 {
+                for &scope in &self.1 {
                     self.0.send(Event::Abandoned(scope));
                 }
             }
         }
 
-        let is_write = self.heir.is_some();
-        let scope = self
-            .ask_mut()
-            .scope()
-            .filter(|scope| is_write && scope.token.is_some());
-        let mut watch = Watch(batcher.backend(), scope);
+        let mut watch = Watch(batcher.backend(), Scopes::new());
+        if self.heir.is_some() {
+            watch.1 = self.ask_mut().scopes().unwrap_or_default();
+        }
         let answer = batcher.call(self).await;
-        watch.1 = None;
+        watch.1.clear();
         answer.unwrap_or_else(|_| Err(Error::stopped()))
     }
 }
@@ -130,8 +132,11 @@ impl Link {
         link
     }
 
-    pub(crate) fn query(&self, ask: Ask) -> Query {
+    pub(crate) fn query(&self, mut ask: Ask) -> Query {
         self.start();
+        if let Work::Batch(user) = &mut ask.work {
+            user.find_scopes(&self.shared.catalog.session);
+        }
         Query {
             heir: (!ask.is_read()).then(|| Arc::clone(&self.shared)),
             ask: Some(ask),
@@ -151,10 +156,18 @@ impl Link {
     }
 
     /// Ends when the writes fired before this call have.
-    pub(crate) fn wait(&self) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (waiter, outcome) = oneshot::channel();
+    ///
+    /// Each loss is an error for the waits that were there for it, or else for the next one.
+    pub(crate) fn wait(&self) -> impl Future<Output = Result<(), Error>> {
+        let before = *self.shared.reported.lock();
+        let (waiter, account) = oneshot::channel();
         self.send(Event::Wait(waiter));
-        async { outcome.await.unwrap_or_else(|_| Err(Error::stopped())) }
+        async move {
+            let account = account.await.map_err(|_| Error::stopped())?;
+            let mut reported = self.shared.reported.lock();
+            *reported = account.lost.max(*reported);
+            account.beyond(before)
+        }
     }
 
     pub(crate) fn refuse_fires(&self) {

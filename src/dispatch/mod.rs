@@ -20,6 +20,7 @@ mod request;
 mod ring;
 mod route;
 mod schema;
+mod scopes;
 mod send;
 mod settings;
 pub(crate) mod spans;

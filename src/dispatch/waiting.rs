@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::call::{Call, Caller};
-use super::{Work, planner};
+use super::planner;
 use crate::plan::{Claim, Epoch, Limits, NodeId, Order, Role, Scope, leading_run};
 
 /// How long a fired write is retried: enough for a node to restart, and the driver's default timeout.
@@ -61,29 +61,13 @@ impl Waiting {
             self.order.admit(Entry::Call(call), role, scope);
             return None;
         }
-        if role == Role::AwaitedWrite && self.order.is_clear() {
-            return Some(call);
-        }
-        let mut scopes = match &call.ask.work {
-            Work::Batch(batch) => batch.scopes.clone(),
-            _ => None,
-        }
-        .unwrap_or_else(|| {
-            // It waits for every table, but every table should not wait for it.
-            role = if role == Role::Read {
-                role
-            } else {
-                Role::AwaitedWrite
-            };
-            self.order
-                .tables()
-                .map(|table| Scope { table, token: None })
-                .collect()
-        });
-        // A whole table sorts before its partitions, and covers them.
-        scopes.sort_unstable();
-        scopes.dedup_by(|later, first| {
-            later.table == first.table && first.token.is_none_or(|_| later == first)
+        let scopes = call.ask.scopes().unwrap_or_else(|| {
+            // DDL waits for every table, but every table should not wait for it.
+            if role == Role::UnattendedWrite {
+                role = Role::AwaitedWrite;
+            }
+            let whole = |table| Scope { table, token: None };
+            self.order.tables().map(whole).collect()
         });
         if scopes.is_empty() {
             return Some(call);

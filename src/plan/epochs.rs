@@ -6,10 +6,27 @@ use std::collections::VecDeque;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Epoch(u64);
 
+/// Counts of writes that were given up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Losses {
+    pub(crate) all: u64,
+    /// Those that may have been stored even so.
+    pub(crate) unknown: u64,
+}
+
+impl Losses {
+    pub(crate) const NONE: Self = Self { all: 0, unknown: 0 };
+
+    fn add(&mut self, other: Self) {
+        self.all += other.all;
+        self.unknown += other.unknown;
+    }
+}
+
 #[derive(Debug)]
 struct Stretch<W> {
     unfinished: usize,
-    lost: u64,
+    lost: Losses,
     is_sealed: bool,
     waiters: Vec<W>,
 }
@@ -20,7 +37,7 @@ pub(crate) struct Epochs<W> {
     /// The oldest always has an unfinished write.
     stretches: VecDeque<Stretch<W>>,
     oldest: u64,
-    lost: u64,
+    lost: Losses,
 }
 
 impl<W> Default for Epochs<W> {
@@ -28,7 +45,7 @@ impl<W> Default for Epochs<W> {
         Self {
             stretches: VecDeque::new(),
             oldest: 0,
-            lost: 0,
+            lost: Losses::NONE,
         }
     }
 }
@@ -38,18 +55,13 @@ impl<W> Epochs<W> {
         self.stretches.is_empty()
     }
 
-    /// How many writes were lost in the epochs that have ended.
-    pub(crate) fn lost(&self) -> u64 {
-        self.lost
-    }
-
     /// Counts in a write.
     pub(crate) fn enter(&mut self) -> Epoch {
         match self.stretches.back_mut() {
             Some(open) if !open.is_sealed => open.unfinished += 1,
             _ => self.stretches.push_back(Stretch {
                 unfinished: 1,
-                lost: 0,
+                lost: Losses::NONE,
                 is_sealed: false,
                 waiters: Vec::new(),
             }),
@@ -63,6 +75,11 @@ impl<W> Epochs<W> {
         Some(Epoch(self.oldest + self.stretches.len() as u64 - 1))
     }
 
+    /// Whether [`Self::hold`] would hold a waiter for `epoch`.
+    pub(crate) fn is_unfinished(&self, epoch: Option<Epoch>) -> bool {
+        epoch.is_some_and(|epoch| epoch.0 >= self.oldest)
+    }
+
     /// Holds `waiter` until `epoch` and those before it have ended, or hands it back if they have.
     pub(crate) fn hold(&mut self, epoch: Option<Epoch>, waiter: W) -> Option<W> {
         match epoch.and_then(|epoch| self.stretch(epoch)) {
@@ -73,10 +90,10 @@ impl<W> Epochs<W> {
     }
 
     /// Counts out a write. Each waiter that this frees is released with the losses before it.
-    pub(crate) fn leave(&mut self, epoch: Epoch, is_lost: bool, mut release: impl FnMut(W, u64)) {
+    pub(crate) fn leave(&mut self, epoch: Epoch, lost: Losses, mut release: impl FnMut(W, Losses)) {
         let stretch = self.stretch(epoch).expect("an epoch outlasts its writes");
         stretch.unfinished -= 1;
-        stretch.lost += u64::from(is_lost);
+        stretch.lost.add(lost);
         while self
             .stretches
             .front()
@@ -84,12 +101,19 @@ impl<W> Epochs<W> {
         {
             let ended = self.stretches.pop_front().expect("it was just seen");
             self.oldest += 1;
-            self.lost += ended.lost;
+            self.lost.add(ended.lost);
             ended
                 .waiters
                 .into_iter()
                 .for_each(|waiter| release(waiter, self.lost));
         }
+    }
+
+    /// The waiters, in the order that they will be released.
+    pub(crate) fn waiters(&mut self) -> impl Iterator<Item = &mut W> {
+        self.stretches
+            .iter_mut()
+            .flat_map(|stretch| &mut stretch.waiters)
     }
 
     /// Moves the waiters that `is_unwanted` picks to `removed`.

@@ -38,10 +38,14 @@ pub(super) struct Entry<T> {
     pub(super) claim: Claim,
 }
 
+/// A lane's failed attempts since it last stored a write.
 #[derive(Debug)]
 pub(super) struct Trouble {
     pub(super) since: Instant,
-    backoff: Duration,
+    /// How many pauses it has caused.
+    pub(super) pauses: u32,
+    /// The end of the pause that it is in.
+    pub(super) resumes: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -51,9 +55,10 @@ pub(super) struct Lane<T> {
     pub(super) outstanding: usize,
     /// Whether those are unattended.
     is_exclusive: bool,
+    /// Unattended writes, waiting or outstanding.
+    pub(super) unattended: usize,
     pub(super) coordinator: Option<NodeId>,
     pub(super) trouble: Option<Trouble>,
-    pub(super) is_resting: bool,
     /// Whether it is listed to be advanced.
     pub(super) is_stirred: bool,
 }
@@ -64,9 +69,9 @@ impl<T> Default for Lane<T> {
             waiting: VecDeque::new(),
             outstanding: 0,
             is_exclusive: false,
+            unattended: 0,
             coordinator: None,
             trouble: None,
-            is_resting: false,
             is_stirred: false,
         }
     }
@@ -77,19 +82,21 @@ impl<T> Lane<T> {
         self.outstanding == 0 && self.waiting.is_empty()
     }
 
-    fn is_blocked(&self) -> bool {
-        self.is_resting || (self.is_exclusive && self.outstanding > 0)
+    /// Whether a call at the front may go.
+    fn is_open_to(&self, role: Role) -> bool {
+        match role {
+            Role::UnattendedWrite => {
+                let is_paused = |trouble: &Trouble| trouble.resumes.is_some();
+                self.outstanding == 0 && !self.trouble.as_ref().is_some_and(is_paused)
+            }
+            _ => self.outstanding == 0 || !self.is_exclusive,
+        }
     }
 
-    /// Whether a call need not queue.
+    /// Whether a call need not queue. An unattended write always does, for those that come with
+    /// it to share its request.
     pub(super) fn lets_pass(&self, role: Role) -> bool {
-        let is_open = !self.is_blocked() && self.waiting.is_empty();
-        match role {
-            Role::Read => is_open || self.trouble.is_some(),
-            Role::AwaitedWrite => is_open,
-            // It queues even so, for those that come with it to share its request.
-            Role::UnattendedWrite => false,
-        }
+        role != Role::UnattendedWrite && self.waiting.is_empty() && self.is_open_to(role)
     }
 
     pub(super) fn let_go(
@@ -115,9 +122,12 @@ impl<T> Lane<T> {
         run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
         ready: &mut Vec<(T, Option<Claim>)>,
     ) {
-        while let Some(front) = self.waiting.front().filter(|_| !self.is_blocked()) {
+        while let Some(front) = self
+            .waiting
+            .front()
+            .filter(|front| self.is_open_to(front.role))
+        {
             let count = match front.role {
-                Role::UnattendedWrite if self.outstanding > 0 => return,
                 Role::UnattendedWrite => {
                     let writes = self
                         .waiting
@@ -145,14 +155,17 @@ impl<T> Lane<T> {
     pub(super) fn fail(&mut self, now: Instant) -> Option<Instant> {
         let trouble = self.trouble.get_or_insert(Trouble {
             since: now,
-            backoff: FIRST_BACKOFF,
+            pauses: 0,
+            resumes: None,
         });
-        if std::mem::replace(&mut self.is_resting, true) {
+        if trouble.resumes.is_some() {
             return None;
         }
-        let until = now + trouble.backoff;
-        trouble.backoff = MAX_BACKOFF.min(trouble.backoff * 2);
-        Some(until)
+        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(trouble.pauses));
+        trouble.pauses += 1;
+        trouble.resumes = Some(now + backoff.min(MAX_BACKOFF));
+        self.coordinator = None;
+        trouble.resumes
     }
 
     /// Takes out the entries that `is_unwanted` picks.
@@ -163,7 +176,10 @@ impl<T> Lane<T> {
     ) {
         if self.waiting.iter().any(&mut is_unwanted) {
             let mut waiting = Vec::from(std::mem::take(&mut self.waiting));
-            removed.extend(waiting.extract_if(.., |entry| is_unwanted(entry)));
+            for entry in waiting.extract_if(.., |entry| is_unwanted(entry)) {
+                self.unattended -= usize::from(entry.role == Role::UnattendedWrite);
+                removed.push(entry);
+            }
             self.waiting = waiting.into();
         }
     }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 mod epochs;
+mod gate;
 mod grid;
 mod lane;
 mod limits;
@@ -14,7 +15,7 @@ mod tests;
 mod turns;
 mod writes;
 
-pub(crate) use epochs::{Epoch, Epochs};
+pub(crate) use epochs::{Epoch, Epochs, Losses};
 pub(crate) use lane::{Claim, Role};
 pub(crate) use limits::{BatchSize, Limits};
 pub(crate) use order::{Order, Scope};

@@ -9,24 +9,15 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
+use super::gate::Gate;
 use super::lane::{Entry, Lane};
-use super::{Claim, Epoch, Epochs, NodeId, Role, TableId};
+use super::{Claim, NodeId, Role, TableId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Scope {
     pub(crate) table: TableId,
     /// `None` stands for the whole table.
     pub(crate) token: Option<i64>,
-}
-
-/// The unattended writes of one table.
-#[derive(Debug)]
-struct Gate<T> {
-    writes: Epochs<Entry<T>>,
-    reads: Epochs<Entry<T>>,
-    /// The epochs of the latest one with an unknown partition.
-    wide_for_writes: Option<Epoch>,
-    wide_for_reads: Option<Epoch>,
 }
 
 #[derive(Debug)]
@@ -74,38 +65,13 @@ impl<T> Order<T> {
             read_epoch: None,
             coordinator: None,
         };
-        let mut entry = Entry { item, role, claim };
-        let is_unattended = role == Role::UnattendedWrite;
+        let entry = Entry { item, role, claim };
         let gate = match self.gates.get_mut(&scope.table) {
             Some(gate) => gate,
-            None if !is_unattended => return self.enter_lane(entry),
-            None => self.gates.entry(scope.table).or_insert(Gate {
-                writes: Epochs::default(),
-                reads: Epochs::default(),
-                wide_for_writes: None,
-                wide_for_reads: None,
-            }),
+            None if role != Role::UnattendedWrite => return self.enter_lane(entry),
+            None => self.gates.entry(scope.table).or_insert_with(Gate::new),
         };
-        let after = match (role, scope.token) {
-            (Role::Read, Some(_)) => gate.wide_for_reads,
-            (Role::Read, None) => gate.reads.seal(),
-            (_, Some(_)) => gate.wide_for_writes,
-            (_, None) => gate.writes.seal(),
-        };
-        if is_unattended {
-            entry.claim.epoch = Some(gate.writes.enter());
-            entry.claim.read_epoch = Some(gate.reads.enter());
-            if scope.token.is_none() {
-                gate.wide_for_writes = gate.writes.seal();
-                gate.wide_for_reads = gate.reads.seal();
-            }
-        }
-        let epochs = if role == Role::Read {
-            &mut gate.reads
-        } else {
-            &mut gate.writes
-        };
-        if let Some(entry) = epochs.hold(after, entry) {
+        if let Some(entry) = gate.admit(entry) {
             self.enter_lane(entry);
         }
     }
@@ -123,7 +89,9 @@ impl<T> Order<T> {
             .filter(|Reverse((until, _))| *until <= now)
         {
             self.resting.pop();
-            self.stir(scope).is_resting = false;
+            if let Some(trouble) = &mut self.stir(scope).trouble {
+                trouble.resumes.take_if(|resumes| *resumes <= now);
+            }
         }
         for scope in self.stirred.drain(..) {
             let lane = self.lanes.get_mut(&scope).expect("a stirred lane stays");
@@ -140,26 +108,35 @@ impl<T> Order<T> {
     pub(crate) fn finish(&mut self, claim: Claim, coordinator: Option<NodeId>) {
         let lane = self.stir(claim.scope);
         lane.outstanding -= 1;
-        if claim.epoch.is_some() && coordinator.is_some() {
-            lane.coordinator = coordinator;
-            lane.trouble = None;
+        if claim.epoch.is_some() {
+            lane.unattended -= 1;
+            lane.coordinator = coordinator.or(lane.coordinator);
+            if lane.trouble.is_some() && (coordinator.is_some() || lane.unattended == 0) {
+                self.recover(claim.scope);
+            }
+            self.leave(&claim);
         }
-        self.leave(claim.scope.table, claim.epoch, claim.read_epoch);
     }
 
     /// Returns an unattended write to the front of its lane, to be sent again.
     pub(crate) fn put_back(&mut self, item: T, claim: Claim) {
-        let lane = self.stir(claim.scope);
+        let scope = claim.scope;
+        let lane = self.stir(scope);
         lane.outstanding -= 1;
         lane.waiting.push_front(Entry {
             item,
             role: Role::UnattendedWrite,
             claim,
         });
+        if lane.trouble.is_some() {
+            self.let_reads_pass(scope);
+        }
     }
 
-    /// Notes that an unattended write failed an attempt: its lane pauses, and reads stop waiting
-    /// for it. Gives the writes of the lane that `is_overdue` picks, told since when it has failed.
+    /// Notes that a write failed an attempt: its lane pauses, and reads stop waiting for it.
+    ///
+    /// Gives the time since which the lane has been failing, and takes out the calls in it that
+    /// `is_overdue` picks when told that time.
     pub(crate) fn set_back(
         &mut self,
         claim: &mut Claim,
@@ -167,30 +144,25 @@ impl<T> Order<T> {
         is_overdue: impl Fn(&T, Instant) -> bool,
     ) -> (Instant, Vec<T>) {
         let scope = claim.scope;
+        let Some(gate) = claim.epoch.and(self.gates.get_mut(&scope.table)) else {
+            return (now, Vec::new());
+        };
+        let freed = gate.overlook(claim);
         let lane = self.stir(scope);
         let pause = lane.fail(now);
-        let since = lane.trouble.as_ref().map_or(now, |trouble| trouble.since);
-        let mut epochs = Vec::from_iter(claim.read_epoch.take());
-        let mut removed = Vec::new();
+        let trouble = lane.trouble.as_ref().expect("it has just failed");
+        let (since, pauses) = (trouble.since, trouble.pauses);
+        let mut overdue = Vec::new();
         if let Some(until) = pause {
-            lane.coordinator = None;
-            lane.remove(
-                |entry| entry.role == Role::Read || is_overdue(&entry.item, since),
-                &mut removed,
-            );
-            epochs.extend(
-                lane.waiting
-                    .iter_mut()
-                    .filter_map(|entry| entry.claim.read_epoch.take()),
-            );
+            lane.remove(|entry| is_overdue(&entry.item, since), &mut overdue);
             self.resting.push(Reverse((until, scope)));
         }
-        epochs
-            .into_iter()
-            .for_each(|epoch| self.leave(scope.table, None, Some(epoch)));
-        let reads = removed.extract_if(.., |entry| entry.role == Role::Read);
-        self.ready.extend(reads.map(|read| (read.item, None)));
-        (since, self.forget(removed))
+        // After one write that is not retried, the next may well be stored.
+        if pauses > 1 {
+            self.let_reads_pass(scope);
+        }
+        freed.into_iter().for_each(|read| self.enter_lane(read));
+        (since, self.forget(overdue))
     }
 
     /// Takes out the waiting calls that `is_unwanted` picks.
@@ -200,44 +172,59 @@ impl<T> Order<T> {
             lane.remove(|entry| is_unwanted(&entry.item), &mut removed);
         }
         for gate in self.gates.values_mut() {
-            gate.writes
-                .remove(|entry| is_unwanted(&entry.item), &mut removed);
-            gate.reads
-                .remove(|entry| is_unwanted(&entry.item), &mut removed);
+            gate.remove(|entry| is_unwanted(&entry.item), &mut removed);
         }
         self.forget(removed)
     }
 
     fn forget(&mut self, entries: Vec<Entry<T>>) -> Vec<T> {
         let forget = |Entry { item, claim, .. }| {
-            self.stir(claim.scope);
-            self.leave(claim.scope.table, claim.epoch, claim.read_epoch);
+            if self.stir(claim.scope).unattended == 0 {
+                self.recover(claim.scope);
+            }
+            self.leave(&claim);
             item
         };
         entries.into_iter().map(forget).collect()
     }
 
-    fn enter_lane(&mut self, mut entry: Entry<T>) {
-        let Entry {
-            role,
-            claim: Claim { scope, .. },
-            ..
-        } = entry;
-        let has_no_lane = role == Role::Read && !self.lanes.contains_key(&scope);
-        if has_no_lane || (scope.token.is_none() && role != Role::UnattendedWrite) {
+    /// Has reads overlook every write that is stuck in or behind this lane, until it recovers.
+    fn let_reads_pass(&mut self, scope: Scope) {
+        let gate = self.gates.get_mut(&scope.table);
+        let gate = gate.filter(|gate| !gate.is_failing(scope.token));
+        if let Some((gate, lane)) = gate.zip(self.lanes.get_mut(&scope)) {
+            let mut freed = gate.fail(scope.token, lane.waiting.iter_mut());
+            lane.remove(|entry| entry.role == Role::Read, &mut freed);
+            freed.into_iter().for_each(|read| self.enter_lane(read));
+        }
+    }
+
+    fn recover(&mut self, scope: Scope) {
+        let gate = self.gates.get_mut(&scope.table);
+        if let Some((gate, lane)) = gate.zip(self.lanes.get_mut(&scope)) {
+            lane.trouble = None;
+            gate.recover(scope.token, lane.waiting.iter_mut());
+        }
+    }
+
+    fn enter_lane(&mut self, entry: Entry<T>) {
+        let (role, scope) = (entry.role, entry.claim.scope);
+        let is_failing = |gate: &Gate<T>| gate.is_failing(scope.token);
+        if role == Role::Read
+            && (scope.token.is_none()
+                || !self.lanes.contains_key(&scope)
+                || self.gates.get(&scope.table).is_none_or(is_failing))
+        {
             return self.ready.push((entry.item, None));
         }
         let lane = self.lanes.entry(scope).or_default();
         if lane.lets_pass(role) {
             return self.ready.push(lane.let_go(entry));
         }
-        let ignored_by_reads = entry.claim.read_epoch.take_if(|_| lane.trouble.is_some());
+        lane.unattended += usize::from(role == Role::UnattendedWrite);
         lane.waiting.push_back(entry);
         if !std::mem::replace(&mut lane.is_stirred, true) {
             self.stirred.push(scope);
-        }
-        if ignored_by_reads.is_some() {
-            self.leave(scope.table, None, ignored_by_reads);
         }
     }
 
@@ -249,21 +236,13 @@ impl<T> Order<T> {
         lane
     }
 
-    fn leave(&mut self, table: TableId, epoch: Option<Epoch>, read_epoch: Option<Epoch>) {
-        let Some(gate) = self.gates.get_mut(&table) else {
+    fn leave(&mut self, claim: &Claim) {
+        let Some(gate) = self.gates.get_mut(&claim.scope.table) else {
             return;
         };
-        // Writes first, so that reads find them in their lanes.
-        let mut freed = Vec::new();
-        if let Some(epoch) = epoch {
-            gate.writes
-                .leave(epoch, false, |entry, _| freed.push(entry));
-        }
-        if let Some(epoch) = read_epoch {
-            gate.reads.leave(epoch, false, |entry, _| freed.push(entry));
-        }
-        if gate.writes.is_empty() && gate.reads.is_empty() {
-            self.gates.remove(&table);
+        let freed = gate.leave(claim);
+        if gate.is_empty() {
+            self.gates.remove(&claim.scope.table);
         }
         freed.into_iter().for_each(|entry| self.enter_lane(entry));
     }

@@ -232,10 +232,20 @@ pub(crate) fn plan_writes<C: Ord + Hash + Copy>(
             partition
                 .iter_mut()
                 .for_each(|(_, write, layer)| *layer = layers.place(write));
-            partition.sort_by_key(|&(.., layer)| layer);
+            partition.sort_by_key(|&(_, write, layer)| (layer, write.table));
         }
         let is_contended = partition.iter().any(|&(.., layer)| layer > 0);
-        for mut layer in partition.chunk_by(|a, b| a.2 == b.2) {
+        let layers = partition.chunk_by(|a, b| a.2 == b.2).flat_map(|layer| {
+            // Cut between tables first, so that the run of a lane stays one request.
+            let fits = layer.len() <= limits.batch_statements
+                && layer
+                    .iter()
+                    .map(|(_, write, _)| write.weight)
+                    .sum::<usize>()
+                    <= limits.batch_bytes;
+            layer.chunk_by(move |a, b| fits || a.1.table == b.1.table)
+        });
+        for mut layer in layers {
             let statements = even_piece(layer.len(), limits.batch_statements);
             while let Some(&(_, first, number)) = layer.first() {
                 let mut size = BatchSize::default();
