@@ -1,1 +1,6 @@
 //! Tests of the planner, which need no server.
+
+mod epochs;
+mod order;
+mod order_model;
+mod writes;
