@@ -17,6 +17,9 @@ use crate::keys::{KEYS, WIDTH};
 
 const ROW_BYTES: usize = 100;
 
+/// Nodes that have just started, and share a few cores, let some writes time out.
+const LOAD_ATTEMPTS: usize = 5;
+
 /// The value of column `v` in row number `id`. Payloads sort as their numbers do.
 pub(crate) fn payload(id: i32) -> [u8; ROW_BYTES] {
     let mut payload = [b'.'; ROW_BYTES];
@@ -187,7 +190,12 @@ impl Table {
         let write = |id| async move {
             let mut values = (self.cells)(id);
             values.push(Blob(payload(id).into()));
-            session.execute_unpaged(insert, values).await.unwrap();
+            for attempt in 1.. {
+                match session.execute_unpaged(insert, &values).await {
+                    Ok(_) => break,
+                    Err(error) => assert!(attempt < LOAD_ATTEMPTS, "cannot load: {error}"),
+                }
+            }
         };
         let ids = stream::iter(0..KEYS * self.rows_per_key);
         ids.for_each_concurrent(128, write).await;

@@ -15,7 +15,7 @@ use crate::reads::{PARTITION, one_by_one};
 
 /// So many rows of so many partitions take about ten times a point read. The row prints how many.
 const SLOW_ROWS: i32 = 700;
-const SLOW_PARTITIONS: i32 = 4;
+const SLOW_PARTITIONS: i32 = 6;
 
 /// An aggregate, which cannot fuse, over rows that end at a key.
 const SLOW: Read = Read {

@@ -18,6 +18,9 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(15);
 /// A pass that beats a side's best by this much shows that it is still speeding up.
 const STILL_RISING: f64 = 1.1;
 
+/// Passes in a row with no such rise. The JVM may spend a whole one compiling, and look settled.
+const STEADY_PASSES: usize = 2;
+
 #[derive(Debug, Default)]
 pub(super) struct Warmer {
     first_used: OnceLock<Instant>,
@@ -28,14 +31,16 @@ impl Warmer {
     pub(super) async fn warm(&self, sides: &[Side], round: impl Fn(usize) -> Round) -> f64 {
         let (start, first_used) = (Instant::now(), self.first_used.get_or_init(Instant::now));
         let mut best = vec![0.0_f64; sides.len()];
+        let mut last_rise = 0;
         for pass in 0.. {
-            let mut rising = false;
             for (side, best) in sides.iter().zip(&mut best) {
                 let rate = side.run(round(pass)).await.rate();
-                rising |= rate > *best * STILL_RISING;
+                if rate > *best * STILL_RISING {
+                    last_rise = pass;
+                }
                 *best = best.max(rate);
             }
-            let unsettled = rising && start.elapsed() < SETTLE_LIMIT;
+            let unsettled = pass < last_rise + STEADY_PASSES && start.elapsed() < SETTLE_LIMIT;
             if !unsettled && (first_used.elapsed() > COLD_LIMIT || !server_is_cold().await) {
                 break;
             }
