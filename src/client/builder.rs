@@ -9,7 +9,7 @@ use super::{Client, FailedWrite};
 use crate::dispatch::{Catalog, FailureHandler, Link, Preparer, Shared};
 use crate::{Batcher, DEFAULT_PATIENCE};
 
-/// Room for about 50,000 small writes.
+/// Room for about 40,000 small writes.
 const DEFAULT_FIRE_BUFFER: usize = 32 << 20;
 
 /// Settings for a [`Client`], from [`Client::builder`].
@@ -42,9 +42,9 @@ impl ClientBuilder {
         self
     }
 
-    /// The most memory, in bytes, that fired writes may hold. The default is 32 MiB.
+    /// The bound, in bytes, on the fired writes held in memory. The default is 32 MiB.
     ///
-    /// A write counts as its values and about 500 bytes more.
+    /// A write counts as its values and about 700 bytes more.
     pub fn fire_buffer(mut self, bytes: usize) -> Self {
         self.fire_buffer = bytes.min(tokio::sync::Semaphore::MAX_PERMITS);
         self
@@ -54,6 +54,7 @@ impl ClientBuilder {
     ///
     /// It runs on the client's dispatcher, so it should not block: pass slow work to a channel.
     /// It may call [`Client::try_fire`]. If it panics, that is logged and nothing stops.
+    /// A handler that owns a clone of the client keeps the client alive for ever.
     pub fn on_fire_failure(
         mut self,
         handler: impl Fn(FailedWrite) + Send + Sync + 'static,

@@ -119,6 +119,7 @@ impl Client {
             .filter(|_| bytes <= buffer)
             .ok_or_else(|| Error::too_large(bytes, buffer))?;
         let span = spans::query(statement.driver.get_statement());
+        span.record("fired", true);
         Ok((
             self.ask(Work::Prepared(Arc::clone(statement)), values, now(), &span),
             bytes,

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::call::{Call, Caller};
-use super::{Shared, Work};
+use super::{Prepared, Shared, Work, spans};
 use crate::group::TARGET;
 use crate::plan::{Epoch, Epochs, Losses};
 use crate::{BoundValues, Error, FailedWrite, Outcome};
 
 /// The bytes of the fire buffer that a write with these values takes.
 pub(crate) fn buffer_charge(values: &BoundValues) -> usize {
-    // Twice, for its share of its lane and of the queues that it passes through.
-    2 * size_of::<Call>() + values.as_bytes().len()
+    // Twice, for its share of its lane and of the queues that it passes through. A statement
+    // with settings of its own is copied for each write.
+    2 * size_of::<Call>() + size_of::<Prepared>() + values.as_bytes().len()
 }
 
 pub(crate) struct FailureHandler(pub(crate) Box<dyn Fn(FailedWrite) + Send + Sync>);
@@ -115,8 +116,11 @@ impl Ledger {
     }
 
     /// Ends a call that was stored with nobody waiting, or that failed.
-    pub(super) fn conclude(&mut self, call: Call, failure: Option<&Error>) {
+    pub(super) fn conclude(&mut self, mut call: Call, failure: Option<&Error>) {
         let failure = failure.map(|error| error.clone().unknown_if(call.maybe_applied));
+        if let Some((span, error)) = call.ask.span.take().zip(failure.as_ref()) {
+            spans::record_failure(&span, error);
+        }
         match call.caller {
             Caller::Waiting(reply) => {
                 reply.send(Err(failure.expect("its request answers a waiting caller")))
