@@ -131,7 +131,10 @@ impl Model {
         };
         self.failing
             .retain(|&scope| pending().any(|(_, write)| write.scope == scope));
-        self.retrying.retain(|&scope| self.failing.contains(&scope) && pending().any(|(_, write)| write.scope == scope && write.has_failed));
+        self.retrying.retain(|&scope| {
+            self.failing.contains(&scope)
+                && pending().any(|(_, write)| write.scope == scope && write.has_failed)
+        });
         let is_stuck = |&(id, write): &(usize, &Call)| {
             let table = write.scope.table;
             let whole = Scope { table, token: None };

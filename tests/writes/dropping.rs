@@ -1,0 +1,121 @@
+//! An awaited write that was polled and then dropped is still sent, before any later call.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{join_all, ready};
+use query_group::{QueryGroup, grouped};
+use scylla::statement::batch::{Batch, BatchType};
+use testkit::Kind::UnloggedBatch;
+use testkit::{Fault, db_errors};
+
+use crate::bed::{Bed, GET, LATE, SET, singles};
+use crate::logs;
+
+/// Polls a call once and drops it. Outside a group, that poll flushes it.
+pub(crate) async fn abandon(call: impl Future, before_flush: bool) {
+    let poll = async { assert!(tokio::task::unconstrained(call).now_or_never().is_none()) };
+    if before_flush {
+        grouped(poll).await
+    } else {
+        poll.await
+    }
+}
+
+/// `write` sets `a` to 9 in the row that it is given. It is dropped, and other calls follow it.
+async fn assert_precedes<F: Future>(bed: &Bed, write: impl Fn(i32) -> F) {
+    for (c, before_flush) in [(0, true), (2, false)] {
+        bed.tap.fail_next(1, LATE);
+        abandon(write(c), before_flush).await;
+        assert_eq!(
+            bed.get(c).await,
+            Some(9),
+            "before the flush: {before_flush}"
+        );
+
+        bed.tap.fail_next(1, LATE);
+        abandon(write(c + 1), before_flush).await;
+        bed.fire_set(c + 1, 1).await;
+        bed.db.wait_fired().await.unwrap();
+    }
+    assert_eq!(bed.stored::<(i32,)>("a").await, [(9,), (1,), (9,), (1,)]);
+    assert_eq!(bed.sent().len(), 8);
+}
+
+#[tokio::test]
+async fn a_dropped_write_precedes_later_calls() {
+    let texts = [
+        "UPDATE t SET a = 9 WHERE k = ? AND c = ?",
+        "UPDATE t SET a = 9 WHERE k IN (?, -1) AND c = ?",
+        "INSERT INTO t (k, c, a) VALUES (?, ?, 9) IF NOT EXISTS",
+        "BEGIN BATCH UPDATE t SET a = 9 WHERE k = ? AND c = ? APPLY BATCH",
+    ];
+    let check = async |text| {
+        let bed = Bed::new(&[text, SET, GET]).await;
+        assert_precedes(&bed, |c| bed.db.query(text, (bed.k, c))).await;
+    };
+    join_all(texts.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_dropped_batch_precedes_later_calls_on_each_of_its_partitions() {
+    let bed = Bed::new(&[SET, GET]).await;
+    let batch =
+        Batch::new_with_statements(BatchType::Logged, vec![bed.prepare(SET).await.into(); 2]);
+    assert_precedes(&bed, |c| {
+        bed.db.batch(&batch, ((9, bed.k + 1, c), (9, bed.k, c)))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dropped_batch_of_plain_text_precedes_later_calls() {
+    let bed = &Bed::new(&[SET, GET]).await;
+    assert_precedes(bed, |c| async move {
+        let mut batch = Batch::default();
+        batch.append_statement(&*format!(
+            "UPDATE t SET a = 9 WHERE k = {} AND c = {c}",
+            bed.k
+        ));
+        bed.db.batch(&batch, ((),)).await
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_failed_group_sends_its_writes_as_one_batch_and_not_its_reads() {
+    let bed = &Bed::new(&[SET, GET]).await;
+    let mut group = QueryGroup::new();
+    for c in 0..20 {
+        group.add(bed.db.query(SET, (1, bed.k, c)).map(|_| Ok(())));
+        group.add(bed.db.query(GET, (bed.k, c)).map(|_| Ok(())));
+    }
+    group.add(ready(Err("a handler failed")));
+    assert!(group.try_run().await.is_err());
+    bed.db.close(Duration::from_secs(20)).await.unwrap();
+    assert_eq!(bed.sent(), [(UnloggedBatch, 20)]);
+    assert_eq!(bed.stored::<(i32,)>("a").await, [(1,); 20]);
+}
+
+#[tokio::test]
+async fn a_write_that_was_never_polled_is_not_sent() {
+    let bed = Bed::new(&[SET, GET]).await;
+    drop(bed.db.query(SET, (1, bed.k, 1)));
+    drop(bed.db.fire(SET, (1, bed.k, 1)));
+    assert_eq!((bed.get(1).await, bed.sent()), (None, singles(1)));
+}
+
+#[tokio::test]
+async fn a_dropped_write_that_fails_is_logged_and_not_retried() {
+    let bed = Bed::new(&[SET, GET]).await;
+    logs::take();
+    bed.tap
+        .fail_next(1, Fault::Refuse(db_errors::unavailable()));
+    abandon(bed.db.query(SET, (1, bed.k, 1)), true).await;
+    bed.db.wait_fired().await.unwrap();
+    assert_eq!(
+        (bed.get(1).await, bed.sent(), bed.outcomes()),
+        (None, singles(2), vec![])
+    );
+    assert!(logs::take().contains("a dropped write failed"));
+}
