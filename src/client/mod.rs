@@ -10,6 +10,7 @@ mod query;
 mod rows;
 mod statement;
 mod stats;
+mod stream;
 mod values;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use rows::{RowIter, Rows};
 pub use statement::IntoStatement;
 pub(crate) use stats::Counters;
 pub use stats::Stats;
+pub use stream::RowStream;
 pub use values::BoundValues;
 
 use crate::Batcher;
