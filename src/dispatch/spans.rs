@@ -1,5 +1,6 @@
 //! The spans of queries and requests, with OpenTelemetry's field names. Values are never recorded.
 
+use scylla::statement::Consistency;
 use tracing::field::Empty;
 use tracing::{Span, debug_span};
 
@@ -12,7 +13,16 @@ const SYSTEM: &str = "cassandra";
 
 /// A child of the caller's span.
 pub(crate) fn query(text: &str) -> Span {
-    debug_span!(target: TARGET, "query", db.system.name = SYSTEM, db.query.text = text, unfused = Empty, "error.type" = Empty)
+    debug_span!(
+        target: TARGET,
+        "query",
+        db.system.name = SYSTEM,
+        db.query.text = text,
+        unfused = Empty,
+        fired = Empty,
+        "error.type" = Empty,
+        otel.status_code = Empty,
+    )
 }
 
 /// A root, as it has many callers. It follows from each of their queries.
@@ -59,14 +69,33 @@ fn describe(request: &Request) -> Span {
         db.collection.name = table.map(|table| table.table_name()),
         db.query.text = text,
         db.operation.batch.size = batch_size,
-        cassandra.consistency.level = %request.calls[0].settings.consistency,
+        cassandra.consistency.level = level(request.calls[0].settings.consistency),
         queries = request.calls.len(),
         "error.type" = Empty,
+        otel.status_code = Empty,
     )
+}
+
+/// As OpenTelemetry spells it.
+fn level(consistency: Consistency) -> &'static str {
+    match consistency {
+        Consistency::Any => "any",
+        Consistency::One => "one",
+        Consistency::Two => "two",
+        Consistency::Three => "three",
+        Consistency::Quorum => "quorum",
+        Consistency::All => "all",
+        Consistency::LocalQuorum => "local_quorum",
+        Consistency::EachQuorum => "each_quorum",
+        Consistency::LocalOne => "local_one",
+        Consistency::Serial => "serial",
+        Consistency::LocalSerial => "local_serial",
+    }
 }
 
 pub(crate) fn record_failure(span: &Span, error: &Error) {
     if !span.is_disabled() {
         span.record("error.type", error.without_values());
+        span.record("otel.status_code", "error");
     }
 }
