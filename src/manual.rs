@@ -1,0 +1,19 @@
+//! Compiles the code of the README and of `docs/` as doctests. The companion crates have their own pages.
+
+macro_rules! pages {
+    ($($(#[$only:meta])? $name:ident: $path:literal,)*) => {$(
+        $(#[$only])?
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "../README.md",
+    comparison: "../docs/comparison.md",
+    design: "../docs/design.md",
+    migrating: "../docs/migrating.md",
+    services: "../docs/services.md",
+    settings: "../docs/settings.md",
+    testing: "../docs/testing.md",
+}
