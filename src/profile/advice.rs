@@ -165,9 +165,10 @@ fn loops(tree: &Tree<'_>) -> Vec<Candidate> {
         };
     }
     let mut by_statement = BTreeMap::<_, (usize, Vec<_>)>::new();
-    for ((statement, _), queries) in
-        queries_by(tree, |query| Some((tree[query].label(), owners[query])))
-    {
+    for ((statement, _), queries) in queries_by(tree, |query| {
+        tree.was_awaited(query)
+            .then(|| (tree[query].label(), owners[query]))
+    }) {
         let (mut waits, mut wait_ends, mut repeats) = (0, Duration::ZERO, Vec::new());
         for query in queries {
             if tree[query].start > wait_ends {

@@ -51,6 +51,8 @@ pub(super) struct Record {
     pub(super) text: Option<Arc<str>>,
     /// Why a query was sent as written.
     pub(super) unfused: Option<Arc<str>>,
+    /// A write that nobody waits for.
+    pub(super) fired: bool,
     /// A member's position in its group.
     pub(super) index: usize,
     /// Present for a flow's members.
@@ -82,6 +84,7 @@ impl Record {
             end: start,
             text: None,
             unfused: None,
+            fired: false,
             index: 0,
             scheduled: None,
         }
@@ -160,6 +163,12 @@ impl Visit for Fields<'_> {
             "cost_ns" => self.scheduled().cost_ns = value,
             "events_ns" => self.scheduled().events_took = Some(Duration::from_nanos(value)),
             _ => {}
+        }
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        if field.name() == "fired" {
+            self.record.fired = value;
         }
     }
 

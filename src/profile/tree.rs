@@ -9,7 +9,7 @@ use super::record::{Kind, Record, Recording};
 /// Records are named by their place in the recording. A parent comes before its children.
 pub(super) struct Tree<'a> {
     pub(super) recording: &'a Recording,
-    /// In the order they began. Flushes are nobody's children, as their queries cover that time.
+    /// In the order they began. Only what was awaited is anybody's child.
     children: Vec<Vec<usize>>,
     /// A flow's members, by the flow and their position in it.
     members: HashMap<(usize, usize), usize>,
@@ -29,7 +29,7 @@ impl<'a> Tree<'a> {
             critical: vec![false; count],
         };
         for (node, record) in recording.records.iter().enumerate().skip(1) {
-            if record.kind != Kind::Flush {
+            if tree.was_awaited(node) {
                 tree.children[record.parent].push(node);
             }
             if record.scheduled.is_some() {
@@ -55,6 +55,17 @@ impl<'a> Tree<'a> {
         while let Some(child) = next {
             self.critical[child] = true;
             next = self.waited_for(child);
+        }
+    }
+
+    /// Not so of a fired write, or of a query that was dropped and outlived its caller. Nor of a
+    /// flush, whose queries stand for it.
+    pub(super) fn was_awaited(&self, node: usize) -> bool {
+        let record = &self[node];
+        match record.kind {
+            Kind::Flush => false,
+            Kind::Query => !record.fired && record.end < self[record.parent].end,
+            Kind::Run | Kind::Group | Kind::Member => true,
         }
     }
 

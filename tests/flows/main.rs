@@ -16,4 +16,7 @@ mod log;
 mod order;
 #[cfg(feature = "profile")]
 mod recording;
+mod server;
+#[cfg(feature = "profile")]
+mod statements;
 mod waiting;
