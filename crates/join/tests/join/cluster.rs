@@ -14,11 +14,7 @@ use crate::{ORDERS, bounds, load_orders, orders, pairs, sorted, tapped};
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: starts three nodes and kills one"]
 async fn on_three_nodes() {
-    let cluster = Cluster::nodes(3)
-        .tokens(4)
-        .set("materialized_views_enabled", true)
-        .start()
-        .await;
+    let cluster = Cluster::nodes(3).tokens(4).start().await;
     for replication in [1, 3] {
         compare_with_lookups(&cluster.keyspace(replication, &TABLES).await, cases(6)).await;
     }
