@@ -22,11 +22,28 @@ impl Client {
     /// A batch that has been polled is still sent, unless its text was still being prepared.
     pub async fn batch(&self, batch: &Batch, values: impl BatchValues) -> Result<Rows, Error> {
         let (called, span) = (now(), spans::query(Work::BATCH_TEXT));
+        let bound = Box::pin(self.prepare_and_bind(batch, values, called)).await;
+        let user = bound.inspect_err(|error| spans::record_failure(&span, error))?;
+        let ask = self.ask(
+            Work::Batch(Box::new(user)),
+            BoundValues::default(),
+            called,
+            &span,
+        );
+        self.link().query(ask).answer(&self.queries).await
+    }
+
+    async fn prepare_and_bind(
+        &self,
+        batch: &Batch,
+        values: impl BatchValues,
+        called: Instant,
+    ) -> Result<UserBatch, Error> {
         let mut may_be_outdated = true;
-        let user = loop {
-            let texts =
-                Box::pin(self.prepare_all(batch, texts_with_values(batch, &values), called))
-                    .await?;
+        loop {
+            let texts = self
+                .prepare_all(batch, texts_with_values(batch, &values), called)
+                .await?;
             let mut statements = texts.values().filter_map(|found| match found {
                 Found::Prepared(statement) => Some(statement),
                 Found::Text(_) => None,
@@ -39,20 +56,9 @@ impl Client {
                             .filter(|statement| self.catalog().forget_if_outdated(statement))
                             .count()
                             > 0 => {}
-                user => break user?,
+                user => return user,
             }
-        };
-        let ask = self.ask(
-            Work::Batch(Box::new(user)),
-            BoundValues::default(),
-            called,
-            &span,
-        );
-        self.link()
-            .query(ask)
-            .answer(&self.queries)
-            .await
-            .inspect_err(|error| spans::record_failure(&span, error))
+        }
     }
 
     async fn prepare_all<'a>(

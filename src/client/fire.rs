@@ -107,7 +107,7 @@ impl Client {
         &self,
         statement: &Arc<Prepared>,
         values: &impl SerializeRow,
-    ) -> Result<(Ask, u32), Error> {
+    ) -> Result<(Box<Ask>, u32), Error> {
         if !statement.known.shape.is_plain_write() || statement.known.table_id.is_none() {
             return Err(Error::not_fireable());
         }

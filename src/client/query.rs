@@ -13,10 +13,12 @@ use tracing::Span;
 use super::statement::Source;
 use super::{BoundValues, Client, Error, IntoStatement, Rows};
 use crate::cql::Verb;
-use crate::dispatch::{Ask, Found, GRACE, Overrides, Prepared, Query, Wanted, Work, now, spans};
+use crate::dispatch::{
+    Ask, Found, GRACE, Overrides, Pending, Prepared, Query, Wanted, Work, now, spans,
+};
 
 /// The one page that a call wants, and where to ask for it.
-type PageWanted = Option<Box<(PagingState, Option<Token>)>>;
+type PageWanted = Option<(PagingState, Option<Token>)>;
 
 impl Client {
     /// Runs a read or a write, and returns all its rows.
@@ -34,7 +36,11 @@ impl Client {
         statement: impl IntoStatement,
         values: impl SerializeRow,
     ) -> Result<Rows, Error> {
-        self.run(statement.source(), values, None).await
+        let Some(pending) = self.start(statement.source(), &values) else {
+            // Boxed, to keep the usual caller's future small.
+            return Box::pin(self.run(statement.source(), values, None)).await;
+        };
+        pending.await
     }
 
     /// Reads one page, and returns the driver's state for the next. It is never fused.
@@ -46,13 +52,9 @@ impl Client {
         values: impl SerializeRow,
         paging_state: PagingState,
     ) -> Result<(Rows, PagingStateResponse), Error> {
-        self.run(
-            statement.source(),
-            values,
-            Some(Box::new((paging_state, None))),
-        )
-        .await
-        .map(with_next)
+        self.run(statement.source(), values, Some((paging_state, None)))
+            .await
+            .map(with_next)
     }
 
     /// [`Self::query_page`] for a statement that names no partition, such as a scan of a token
@@ -69,12 +71,29 @@ impl Client {
         self.run(
             statement.source(),
             values,
-            Some(Box::new((paging_state, Some(token)))),
+            Some((paging_state, Some(token))),
         )
         .await
         .map(with_next)
     }
 
+    /// The usual call: its statement is known and its values fit.
+    fn start(&self, source: Source, values: &impl SerializeRow) -> Option<Pending<'_>> {
+        let statement = self
+            .cached(source)
+            .filter(|statement| statement.known.is_settled())?;
+        let values =
+            BoundValues::of(statement.driver.get_variable_col_specs().as_slice(), values).ok()?;
+        let ask = self.ask(
+            Work::Prepared(statement),
+            values,
+            now(),
+            &spans::query(source.text()),
+        );
+        Some(self.link().query(ask).answer(&self.queries))
+    }
+
+    /// Any call.
     async fn run(
         &self,
         source: Source<'_>,
@@ -82,58 +101,63 @@ impl Client {
         page: PageWanted,
     ) -> Result<Rows, Error> {
         let (called, span) = (now(), spans::query(source.text()));
-        // The rare waits are boxed, to keep every caller's future small.
-        let mut query = {
-            let mut may_be_outdated = true;
-            let (found, values) = loop {
-                let found = match self.cached(source) {
-                    Some(statement) => Found::Prepared(statement),
-                    None if values.is_empty() && Verb::of(source.text()) == Verb::Other => {
-                        Found::Text(Arc::new([]))
-                    }
-                    None => Box::pin(self.prepare(source, called)).await?,
-                };
-                match (BoundValues::of(found.markers(), &values), &found) {
-                    (Err(_), Found::Prepared(statement))
-                        if std::mem::take(&mut may_be_outdated)
-                            && self.catalog().forget_if_outdated(statement) => {}
-                    (bound, _) => break (found, bound?),
-                }
-            };
-            let work = match found {
-                Found::Prepared(statement) => Work::Prepared(statement),
-                Found::Text(_) => Work::Text(Box::new(source.unprepared())),
-            };
-            let mut ask = self.ask(work, values, called, &span);
-            if let Some((state, near)) = page.map(|page| *page) {
-                ask.page = Some(Box::new(state));
-                ask.token = ask.token.or(near.map(|token| token.value()));
-            }
-            self.link().query(ask)
-        };
-        if query
-            .ask_mut()
-            .prepared()
-            .is_some_and(|statement| !statement.known.is_settled())
-        {
-            Box::pin(self.settle(&mut query)).await;
+        let bound = self.bind(source, values, called).await;
+        let (work, values) = bound.inspect_err(|error| spans::record_failure(&span, error))?;
+        let mut ask = self.ask(work, values, called, &span);
+        if let Some((state, near)) = page {
+            ask.page = Some(Box::new(state));
+            ask.token = ask.token.or(near.map(|token| token.value()));
         }
-        query
-            .answer(&self.queries)
-            .await
-            .inspect_err(|error| spans::record_failure(&span, error))
+        let mut query = self.link().query(ask);
+        self.settle(&mut query).await;
+        query.answer(&self.queries).await
     }
 
-    pub(super) fn ask(&self, work: Work, values: BoundValues, called: Instant, span: &Span) -> Ask {
+    async fn bind(
+        &self,
+        source: Source<'_>,
+        values: impl SerializeRow,
+        called: Instant,
+    ) -> Result<(Work, BoundValues), Error> {
+        let mut may_be_outdated = true;
+        loop {
+            let found = match self.cached(source) {
+                Some(statement) => Found::Prepared(statement),
+                None if values.is_empty() && Verb::of(source.text()) == Verb::Other => {
+                    Found::Text(Arc::new([]))
+                }
+                None => self.prepare(source, called).await?,
+            };
+            match (BoundValues::of(found.markers(), &values), found) {
+                (Err(_), Found::Prepared(statement))
+                    if std::mem::take(&mut may_be_outdated)
+                        && self.catalog().forget_if_outdated(&statement) => {}
+                (bound, Found::Prepared(statement)) => {
+                    return Ok((Work::Prepared(statement), bound?));
+                }
+                (bound, Found::Text(_)) => {
+                    return Ok((Work::Text(Box::new(source.unprepared())), bound?));
+                }
+            }
+        }
+    }
+
+    pub(super) fn ask(
+        &self,
+        work: Work,
+        values: BoundValues,
+        called: Instant,
+        span: &Span,
+    ) -> Box<Ask> {
         let span = (!span.is_disabled()).then(|| Box::new(span.clone()));
-        let mut ask = Ask {
+        let mut ask = Box::new(Ask {
             work,
             values,
             page: None,
             token: None,
             called,
             span,
-        };
+        });
         if let Work::Prepared(statement) = &ask.work {
             ask.token = statement.known.token(ask.values.as_bytes());
             if let Some((span, reason)) = ask
@@ -194,7 +218,9 @@ impl Client {
 
     async fn settle(&self, query: &mut Query) {
         let ask = query.ask_mut();
-        if let Work::Prepared(statement) = &mut ask.work {
+        if let Work::Prepared(statement) = &mut ask.work
+            && !statement.known.is_settled()
+        {
             *statement = self.settled(statement).await;
             ask.token = statement.known.token(ask.values.as_bytes()).or(ask.token);
         }

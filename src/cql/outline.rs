@@ -68,6 +68,8 @@ pub(super) struct Item {
     pub(super) text: String,
     /// Whether it is one token: a bare column, a star or a plain value.
     pub(super) is_bare: bool,
+    /// The marker that ends it, if it is no longer than `c = c + ?`.
+    pub(super) amount: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -214,10 +216,16 @@ impl Outline {
 
     fn read_items(&mut self, tokens: &[Token]) {
         self.read_calls(tokens);
-        self.items.extend(commas(tokens).map(|item| Item {
-            column: item[0].name(),
-            text: spell(item),
-            is_bare: item.len() == 1,
+        self.items.extend(commas(tokens).map(|item| {
+            Item {
+                column: item[0].name(),
+                text: spell(item),
+                is_bare: item.len() == 1,
+                amount: item
+                    .last()
+                    .filter(|_| item.len() <= 5)
+                    .and_then(Token::marker),
+            }
         }));
     }
 

@@ -5,6 +5,7 @@ use super::{Form, KeyColumn, Outline, Reason, Table, ValueType, cells};
 
 /// Each axis costs one more prepared form, and few partition keys have more columns.
 const MAX_PARTITION_AXES: usize = 4;
+pub(crate) const MAX_AXES: usize = MAX_PARTITION_AXES + 1;
 /// Reads with more bytes of values go alone, so that no key can be too long for the server.
 const MAX_VALUES_BYTES: usize = 16 << 10;
 

@@ -59,7 +59,7 @@ pub(crate) struct Shape {
     pub(crate) is_conditional: bool,
     /// Whether it is a read whose calls with equal values may share one answer.
     pub(crate) merges: bool,
-    /// Whether it is a read with its own `IN` that Cassandra's pager would refuse or slow down.
+    /// Whether it is a read that Cassandra's pager would only slow down, or would refuse.
     pub(crate) is_unpaged: bool,
     /// Whether a newer schema might tell more.
     pub(crate) lacks_schema: bool,
@@ -97,7 +97,8 @@ impl Shape {
             verb: outline.verb,
             is_conditional: outline.is_conditional,
             merges: outline.verb == Verb::Select && !outline.is_volatile,
-            is_unpaged: is_unpaged(outline, table.ok()),
+            is_unpaged: matches!(&sharing, Ok(Sharing::Fused(read)) if read.is_point)
+                || is_unpaged(outline, table.ok()),
             lacks_schema: matches!(table, Err(Reason::NoSchema)),
             partition,
             sharing: sharing.unwrap_or_else(Sharing::None),

@@ -105,7 +105,8 @@ pub(super) enum Caller {
 
 #[derive(Debug)]
 pub(super) struct Call {
-    pub(super) ask: Ask,
+    /// Boxed, as a call is moved from queue to queue.
+    pub(super) ask: Box<Ask>,
     pub(super) caller: Caller,
     pub(super) role: Role,
     pub(super) settings: Arc<Settings>,
@@ -117,7 +118,8 @@ pub(super) struct Call {
     pub(super) may_share: bool,
     /// Whether an earlier attempt may have stored it.
     pub(super) maybe_applied: bool,
-    pub(super) claims: SmallVec<[Claim; 1]>,
+    /// With no room inline, as reads have none; unlike a `Vec` it then grows to one.
+    pub(super) claims: SmallVec<[Claim; 0]>,
 }
 
 impl Call {

@@ -161,7 +161,7 @@ impl Dispatcher {
         }
     }
 
-    fn admit(&mut self, ask: Ask, caller: Caller, rank: usize) {
+    fn admit(&mut self, ask: Box<Ask>, caller: Caller, rank: usize) {
         let call = self
             .intake
             .call(ask, caller, rank, &self.shared.catalog.session, &self.ring);

@@ -13,9 +13,9 @@ use crate::{Error, Reply};
 #[derive(Debug)]
 pub(super) enum Event {
     Flush(Vec<(Query, Reply<Answer>)>),
-    Fired(Ask),
+    Fired(Box<Ask>),
     /// A write that was dropped before its flush.
-    Dropped(Ask),
+    Dropped(Box<Ask>),
     /// A write was dropped after its flush, so later calls must be kept behind it.
     Abandoned(Scope),
     Wait(Waiter),

@@ -22,7 +22,7 @@ pub(super) struct Intake {
 impl Intake {
     pub(super) fn call(
         &mut self,
-        ask: Ask,
+        ask: Box<Ask>,
         caller: Caller,
         rank: usize,
         session: &Session,

@@ -1,15 +1,14 @@
 //! The keys of one fused read: how they are bound, and whose each returned row is.
 
-use foldhash::{HashMap, HashMapExt};
-
 use super::call::Call;
 use crate::cql::{Bind, Form, ReadShape, cells};
-use crate::plan::Key;
+use crate::plan::Numbering;
 use crate::{BoundValues, Rows};
 
 /// The values asked for on one axis.
-struct Side {
-    numbers: HashMap<Key, usize>,
+struct Side<'a> {
+    numbers: Numbering<'a>,
+    length: usize,
     /// What a step along it adds to the number of a key.
     stride: usize,
     /// The elements of its `IN` list.
@@ -18,7 +17,7 @@ struct Side {
 
 pub(super) struct Keys<'a> {
     form: &'a Form,
-    sides: Vec<Side>,
+    sides: Vec<Side<'a>>,
     /// The number of each call's key.
     pub(super) of_calls: Vec<usize>,
     pub(super) count: usize,
@@ -33,7 +32,7 @@ pub(super) struct Shares {
 }
 
 impl<'a> Keys<'a> {
-    pub(super) fn new(calls: &[Call], shape: &ReadShape, form: &'a Form) -> Self {
+    pub(super) fn new(calls: &'a [Call], shape: &ReadShape, form: &'a Form) -> Self {
         let mut keys = Self {
             form,
             sides: Vec::new(),
@@ -43,33 +42,29 @@ impl<'a> Keys<'a> {
         };
         for axis in form.axes.iter().map(|&axis| &shape.axes[axis]) {
             let mut side = Side {
-                numbers: HashMap::with_capacity(calls.len()),
+                numbers: Numbering::new(calls.len()),
+                length: 0,
                 stride: keys.count,
-                elements: Vec::new(),
+                elements: Vec::with_capacity(calls.len() * calls[0].ask.values.as_bytes().len()),
             };
             for (call, number) in calls.iter().zip(&mut keys.of_calls) {
-                let mut key = Key::new();
-                for column in &axis.columns {
-                    key.extend_from_slice(
-                        cells::split(call.ask.values.as_bytes())
-                            .nth(column.marker)
-                            .unwrap_or_default(),
-                    );
-                }
-                let next = side.numbers.len();
-                let step = side.numbers.entry(key).or_insert_with_key(|key| {
+                let cell = |marker| cells::split(call.ask.values.as_bytes()).nth(marker);
+                let key = axis.columns.iter().filter_map(|column| cell(column.marker));
+                let step = side.numbers.number(key.clone());
+                if step == side.length {
+                    side.length += 1;
                     // Several cells in a row are a tuple already, but for its length.
                     if axis.columns.len() > 1 {
-                        side.elements.extend_from_slice(&int(key.len()));
+                        side.elements
+                            .extend(int(key.clone().map(<[u8]>::len).sum()));
                     }
-                    side.elements.extend_from_slice(key);
-                    next
-                });
-                *number += *step * side.stride;
+                    key.for_each(|cell| side.elements.extend_from_slice(cell));
+                }
+                *number += step * side.stride;
             }
-            keys.count *= side.numbers.len();
+            keys.count *= side.length;
             keys.partitions *= if axis.crosses_partitions {
-                side.numbers.len()
+                side.length
             } else {
                 1
             };
@@ -85,7 +80,8 @@ impl<'a> Keys<'a> {
         rows_per_partition: usize,
         rows: usize,
     ) -> BoundValues {
-        let mut bytes = Vec::new();
+        let lists: usize = self.sides.iter().map(|side| side.elements.len() + 8).sum();
+        let mut bytes = Vec::with_capacity(lists + shared.as_bytes().len() + 16);
         for bind in &self.form.binds {
             match *bind {
                 Bind::Shared(marker) => bytes.extend_from_slice(
@@ -95,11 +91,9 @@ impl<'a> Keys<'a> {
                 ),
                 Bind::Keys(side) => {
                     let Side {
-                        numbers, elements, ..
+                        length, elements, ..
                     } = &self.sides[side];
-                    bytes.extend_from_slice(
-                        [int(4 + elements.len()), int(numbers.len())].as_flattened(),
-                    );
+                    bytes.extend_from_slice([int(4 + elements.len()), int(*length)].as_flattened());
                     bytes.extend_from_slice(elements);
                 }
                 Bind::RowsPerPartition => {
@@ -117,7 +111,7 @@ impl<'a> Keys<'a> {
             rows: vec![reply.none_of_them(); self.count],
             last: None,
         };
-        let (mut cells, mut key) = (Vec::new(), Key::new());
+        let mut cells = Vec::new();
         let (mut rest, width) = (
             &reply.first_page().rows()[..],
             reply.first_page().all_columns().len(),
@@ -126,13 +120,15 @@ impl<'a> Keys<'a> {
         for _ in 0..reply.rows_num() {
             cells.clear();
             cells.extend(cells::split(rest).take(width));
+            if cells.len() < width {
+                return None;
+            }
             let mut number = 0;
             for (side, positions) in self.sides.iter().zip(&self.form.key_positions) {
-                key.clear();
-                for &position in positions {
-                    key.extend_from_slice(cells.get(position)?);
-                }
-                number += side.numbers.get(&key)? * side.stride;
+                number += side
+                    .numbers
+                    .find(positions.iter().map(|&position| cells[position]))?
+                    * side.stride;
             }
             let length = cells.iter().map(|cell| cell.len()).sum();
             shares.rows[number].push_row(offset..offset + length);

@@ -7,16 +7,19 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::call::{Call, Caller};
-use super::{Prepared, Shared, Work, spans};
+use super::{Ask, Prepared, Shared, Work, spans};
 use crate::group::TARGET;
-use crate::plan::{Epoch, Epochs, Losses};
+use crate::plan::{Claim, Epoch, Epochs, Losses};
 use crate::{BoundValues, Error, FailedWrite, Outcome};
 
 /// The bytes of the fire buffer that a write with these values takes.
 pub(crate) fn buffer_charge(values: &BoundValues) -> usize {
     // Twice, for its share of its lane and of the queues that it passes through. A statement
     // with settings of its own is copied for each write.
-    2 * size_of::<Call>() + size_of::<Prepared>() + values.as_bytes().len()
+    2 * (size_of::<Call>() + size_of::<Claim>())
+        + size_of::<Ask>()
+        + size_of::<Prepared>()
+        + values.as_bytes().len()
 }
 
 pub(crate) struct FailureHandler(pub(crate) Box<dyn Fn(FailedWrite) + Send + Sync>);

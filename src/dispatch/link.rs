@@ -12,12 +12,11 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::call::Answer;
 use super::dispatcher::Dispatcher;
 use super::inbox::{Event, Inbox};
-use super::scopes::Scopes;
-use super::{Ask, Catalog, FailureHandler, Work};
+use super::{Ask, Catalog, FailureHandler, Query, Work};
 use crate::client::Counters;
 use crate::group::TARGET;
 use crate::plan::{Limits, Losses};
-use crate::{Backend, Batcher, Error, Reply};
+use crate::{Backend, Error, Reply};
 
 /// What the clients, the dispatcher and the request tasks all use.
 #[derive(Debug)]
@@ -69,52 +68,6 @@ impl Shared {
     }
 }
 
-/// A query in a group's hands. If it is a write, dropping it sends it.
-#[derive(Debug)]
-pub(crate) struct Query {
-    ask: Option<Ask>,
-    heir: Option<Arc<Shared>>,
-}
-
-impl Query {
-    pub(crate) fn ask_mut(&mut self) -> &mut Ask {
-        self.ask.as_mut().expect("only the dispatcher takes it")
-    }
-
-    pub(super) fn into_ask(mut self) -> Ask {
-        self.ask.take().expect("it is taken once")
-    }
-
-    /// Waits for the answer. Dropped, it keeps later calls behind a write that is on its way.
-    pub(crate) async fn answer(mut self, batcher: &Batcher<Link>) -> Answer {
-        struct Watch<'a>(&'a Link, Scopes);
-
-        impl Drop for Watch<'_> {
-            fn drop(&mut self) {
-                for &scope in &self.1 {
-                    self.0.send(Event::Abandoned(scope));
-                }
-            }
-        }
-
-        let mut watch = Watch(batcher.backend(), Scopes::new());
-        if self.heir.is_some() {
-            watch.1 = self.ask_mut().scopes().unwrap_or_default();
-        }
-        let answer = batcher.call(self).await;
-        watch.1.clear();
-        answer.unwrap_or_else(|_| Err(Error::stopped()))
-    }
-}
-
-impl Drop for Query {
-    fn drop(&mut self) {
-        if let Some((ask, heir)) = self.ask.take().zip(self.heir.as_ref()) {
-            heir.inbox.send(Event::Dropped(ask));
-        }
-    }
-}
-
 /// The Cassandra backend. When it is dropped, the dispatcher drains and ends.
 #[derive(Debug)]
 pub(crate) struct Link {
@@ -132,7 +85,7 @@ impl Link {
         link
     }
 
-    pub(crate) fn query(&self, mut ask: Ask) -> Query {
+    pub(crate) fn query(&self, mut ask: Box<Ask>) -> Query {
         self.start();
         if let Work::Batch(user) = &mut ask.work {
             user.find_scopes(&self.shared.catalog.session);
@@ -144,7 +97,7 @@ impl Link {
     }
 
     /// Queues a write whose bytes have been taken from the buffer.
-    pub(crate) fn fire(&self, ask: Ask) -> Result<(), Error> {
+    pub(crate) fn fire(&self, ask: Box<Ask>) -> Result<(), Error> {
         // Counted first, so that it is never stored before it is queued.
         self.shared.counters.fired_pending.raise(1);
         if self.send(Event::Fired(ask)).is_some() {
@@ -179,7 +132,7 @@ impl Link {
         self.send(Event::GiveUp);
     }
 
-    fn send(&self, event: Event) -> Option<Event> {
+    pub(super) fn send(&self, event: Event) -> Option<Event> {
         self.start();
         self.shared.inbox.send(event)
     }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use scylla::errors::DbError;
+use smallvec::SmallVec;
 use tokio::sync::watch;
 use tracing::{Instrument, Span};
 
@@ -171,8 +172,11 @@ impl Request {
 
 /// Answers the calls that have an answer, and returns the others to the dispatcher.
 fn conclude(calls: Vec<Call>, answers: impl Iterator<Item = Option<Answer>>, shared: &Shared) {
-    let (mut replies, mut claims, mut again) =
-        (Vec::with_capacity(calls.len()), Vec::new(), Vec::new());
+    let (mut replies, mut claims, mut again) = (
+        SmallVec::<[_; 1]>::with_capacity(calls.len()),
+        Vec::new(),
+        Vec::new(),
+    );
     for (call, answer) in calls.into_iter().zip(answers) {
         match (call, answer) {
             (

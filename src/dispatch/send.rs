@@ -16,9 +16,9 @@ use scylla::statement::prepared::PreparedStatement;
 use super::call::{Answer, Call};
 use super::request::Verdict;
 use super::route::Route;
-use super::{Ask, Shared, Work, failure, now};
-use crate::cql::Sharing;
-use crate::plan::BatchSize;
+use super::{Ask, Prepared, Shared, Work, failure, now};
+use crate::cql::{Sharing, WriteShape};
+use crate::plan::{BatchSize, Increment, sum_increments};
 use crate::{BoundValues, Error, Outcome, Rows};
 
 pub(super) type Paged = Result<(QueryResult, PagingStateResponse), ExecutionError>;
@@ -146,20 +146,33 @@ impl Sender {
 
     /// Sends writes that the planner put together.
     pub(super) async fn batch(&self, calls: &[Call], size: BatchSize) -> Verdict {
-        let statements = || calls.iter().filter_map(|call| call.ask.prepared());
-        let is_counter = statements().take(1).any(|first| matches!(&first.known.shape.sharing, Sharing::Batched(write) if write.is_counter));
+        let is_counter = write_shape(&calls[0]).is_counter;
+        let summed: Vec<_>;
+        let members: Vec<(&Call, &BoundValues)> = if is_counter {
+            let sums = sum_increments(calls.iter().map(as_increment)).into_iter();
+            summed = sums
+                .map(|(first, cells)| (&calls[first], BoundValues::from_cells(cells)))
+                .collect();
+            summed
+                .iter()
+                .map(|(call, values)| (*call, values))
+                .collect()
+        } else {
+            calls.iter().map(|call| (call, &call.ask.values)).collect()
+        };
         let mut batch = Batch::new_with_statements(
             if is_counter {
                 BatchType::Counter
             } else {
                 BatchType::Unlogged
             },
-            statements()
-                .map(|statement| statement.driver.clone().into())
+            members
+                .iter()
+                .map(|(call, _)| statement(call).driver.clone().into())
                 .collect(),
         );
         self.route.settings.apply_to_batch(&mut batch);
-        let values: Vec<_> = calls.iter().map(|call| &call.ask.values).collect();
+        let values: Vec<_> = members.into_iter().map(|(_, values)| values).collect();
         let learn = |message: &str| self.shared.limits.lock().learn_from_batch(message, size);
         match self.send_batch(batch, values).await {
             Ok(result) => {
@@ -177,5 +190,26 @@ impl Sender {
                 }
             }
         }
+    }
+}
+
+fn statement(call: &Call) -> &Prepared {
+    call.ask
+        .prepared()
+        .expect("only prepared writes are batched")
+}
+
+fn write_shape(call: &Call) -> &WriteShape {
+    match &statement(call).known.shape.sharing {
+        Sharing::Batched(write) => write,
+        _ => unreachable!("it was planned into a batch"),
+    }
+}
+
+fn as_increment(call: &Call) -> Increment<'_> {
+    Increment {
+        statement: Arc::as_ptr(&statement(call).known).addr(),
+        amounts: &write_shape(call).amounts,
+        values: call.ask.values.as_bytes(),
     }
 }

@@ -12,7 +12,6 @@ use crate::plan::{Claim, Epoch, Limits, NodeId, Order, Role, Scope, leading_run}
 const RETRY_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly all are calls")]
 enum Entry {
     Call(Call),
     /// Stands, in one of its scopes, for a call that has several.

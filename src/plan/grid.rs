@@ -1,13 +1,17 @@
 //! Covers keys with few grids. A grid is every combination of some values on each axis, which is
 //! what one read with an `IN` for each axis returns.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use smallvec::{SmallVec, smallvec};
 
 use super::even_piece;
+use crate::cql::MAX_AXES;
 
 /// A key, as the number of its value on each axis.
-pub(super) type Point = SmallVec<[u32; 4]>;
+pub(super) type Point = [u32; MAX_AXES];
+
+/// Grids of this many keys on average leave another order of axes too little to save.
+const LARGE_GRID: usize = 32;
 
 /// Indexes of points that make up a whole grid.
 pub(super) type Grid = SmallVec<[usize; 2]>;
@@ -37,25 +41,30 @@ pub(super) fn cover(points: &[Point], members: Vec<usize>, lines_only: bool) -> 
     let attempt = |first: usize| {
         let singles = members
             .iter()
-            .map(|&member| (points[member].clone(), smallvec![member]))
+            .map(|&member| (points[member], smallvec![member]))
             .collect();
         let order = axes.iter().cycle().skip(first).take(axes.len());
         order.fold(singles, |grids, &axis| join_along(axis, grids, lines_only))
     };
-    let best = (0..axes.len()).rev().map(attempt).min_by_key(Vec::len);
-    best.into_iter().flatten().map(|(_, grid)| grid).collect()
+    let mut best: Vec<_> = attempt(axes.len() - 1);
+    for first in 0..axes.len() - 1 {
+        if best.len() > 1 && best.len() * LARGE_GRID > members.len() {
+            best = std::cmp::min_by_key(best, attempt(first), Vec::len);
+        }
+    }
+    best.into_iter().map(|(_, grid)| grid).collect()
 }
 
 /// Joins the grids that differ only on `axis`. Each comes with a number for its side on each axis.
 fn join_along(axis: usize, grids: Vec<(Point, Grid)>, lines_only: bool) -> Vec<(Point, Grid)> {
     let mut joined: Vec<(Point, Grid)> = Vec::new();
     let mut new_sides: Vec<SmallVec<[u32; 4]>> = Vec::new();
-    let mut by_other_sides = HashMap::default();
+    let mut by_other_sides = HashMap::with_capacity(grids.len());
     for (mut sides, grid) in grids {
         let side = std::mem::take(&mut sides[axis]);
         let index = match lines_only && grid.len() > 1 {
             true => joined.len(),
-            false => *by_other_sides.entry(sides.clone()).or_insert(joined.len()),
+            false => *by_other_sides.entry(sides).or_insert(joined.len()),
         };
         if index == joined.len() {
             joined.push((sides, Grid::new()));
@@ -64,7 +73,7 @@ fn join_along(axis: usize, grids: Vec<(Point, Grid)>, lines_only: bool) -> Vec<(
         joined[index].1.extend(grid);
         new_sides[index].push(side);
     }
-    let mut numbers = HashMap::default();
+    let mut numbers = HashMap::with_capacity(joined.len());
     for ((sides, _), mut side) in joined.iter_mut().zip(new_sides) {
         side.sort_unstable();
         let next = numbers.len() as u32;

@@ -7,9 +7,11 @@ mod gate;
 mod grid;
 mod lane;
 mod limits;
+mod numbering;
 mod order;
 mod placement;
 mod reads;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -18,9 +20,11 @@ mod writes;
 pub(crate) use epochs::{Epoch, Epochs, Losses};
 pub(crate) use lane::{Claim, Role};
 pub(crate) use limits::{BatchSize, Limits};
+pub(crate) use numbering::Numbering;
 pub(crate) use order::{Order, Scope};
 pub(crate) use placement::{Cluster, NodeId, Placement, Reach};
-pub(crate) use reads::{Fusing, Key, Read, plan_reads, row_budget};
+pub(crate) use reads::{Fusing, Read, plan_reads, row_budget};
+pub(crate) use sums::{Increment, sum_increments};
 pub(crate) use turns::Turns;
 pub(crate) use writes::{Write, leading_run, plan_writes};
 

@@ -1,10 +1,9 @@
 //! Merges the identical reads of one statement, and fuses the rest.
 
-use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use super::grid::{self, Grid, Point};
-use super::{Limits, Plan, Reach};
+use super::{Limits, Numbering, Plan, Reach};
 use crate::cql::{ReadShape, cells};
 
 /// Rows in one fused reply: the driver's default page.
@@ -19,9 +18,6 @@ const ROWS_PER_OPEN_KEY: usize = 50;
 const IDLE_REQUESTS: usize = 4;
 /// A request of fewer partitions costs more than another thread gains.
 const IDLE_PARTITIONS: usize = 16;
-
-/// Some cells of a read, one after another.
-pub(crate) type Key = SmallVec<[u8; 24]>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Read<'a> {
@@ -49,24 +45,18 @@ pub(crate) fn row_budget(page_size: usize) -> usize {
 }
 
 /// Each request is the index of a fused form, or `None` for the statement as written.
-pub(crate) fn plan_reads(reads: &[Read], fusing: Option<&Fusing>) -> Plan<Option<usize>> {
+pub(crate) fn plan_reads<'a>(reads: &[Read<'a>], fusing: Option<&Fusing>) -> Plan<Option<usize>> {
     let mut distinct: Vec<Read> = Vec::with_capacity(reads.len());
-    let mut by_values = HashMap::with_capacity(reads.len());
-    let mut merge = |read: &Read<'_>, distinct: &mut Vec<_>, values| {
-        let index = *by_values.entry(values).or_insert(distinct.len());
-        if index == distinct.len() {
-            distinct.push(Read {
-                values,
-                may_fuse: true,
-            });
+    let mut by_values = Numbering::new(reads.len());
+    let merge = |read: &Read<'a>| {
+        let index = by_values.number(std::iter::once(read.values));
+        match distinct.get_mut(index) {
+            Some(first) => first.may_fuse &= read.may_fuse,
+            None => distinct.push(*read),
         }
-        distinct[index].may_fuse &= read.may_fuse;
         index
     };
-    let merged: Vec<usize> = reads
-        .iter()
-        .map(|read| merge(read, &mut distinct, read.values))
-        .collect();
+    let merged: Vec<usize> = reads.iter().map(merge).collect();
 
     let mut plan = Plan::for_queries(distinct.len());
     match fusing.filter(|_| distinct.len() > 1) {
@@ -93,7 +83,7 @@ impl Fusing<'_> {
         let grid_form =
             Some(self.shape.axes.len()).filter(|&form| self.prepared.get(form) == Some(&true));
 
-        let (points, families) = self.locate(reads, &axes);
+        let (points, families) = self.locate(reads, &axes, plan);
         for family in families {
             let values = reads[family[0]].values;
             for grid in grid::cover(&points, family, grid_form.is_none()) {
@@ -111,35 +101,42 @@ impl Fusing<'_> {
     }
 
     /// Each read's point on `axes`, and the families of reads that are equal in every other value.
-    fn locate(&self, reads: &[Read], axes: &[usize]) -> (Vec<Point>, Vec<Vec<usize>>) {
-        let mut points = vec![Point::new(); reads.len()];
+    /// Reads that cannot fuse go into `plan`.
+    fn locate(
+        &self,
+        reads: &[Read],
+        axes: &[usize],
+        plan: &mut Plan<Option<usize>>,
+    ) -> (Vec<Point>, Vec<Vec<usize>>) {
+        let mut points = vec![Point::default(); reads.len()];
         let mut families: Vec<Vec<usize>> = Vec::new();
-        let mut by_rest = HashMap::<Key, usize>::new();
-        let mut numbers = vec![HashMap::<Key, u32>::new(); axes.len()];
+        let mut by_rest = Numbering::new(0);
+        let mut numberings: SmallVec<[_; 2]> =
+            axes.iter().map(|_| Numbering::new(reads.len())).collect();
         let mut cells = Vec::new();
         for (index, read) in reads.iter().enumerate() {
             cells.clear();
             cells.extend(cells::split(read.values));
             if axes.is_empty() || !read.may_fuse || !self.shape.accepts(&cells) {
-                families.push(vec![index]);
+                plan.add(None, [index]);
                 continue;
             }
-            for (&axis, numbers) in axes.iter().zip(&mut numbers) {
-                let mut key = Key::new();
-                for column in &self.shape.axes[axis].columns {
-                    key.extend_from_slice(std::mem::take(&mut cells[column.marker]));
-                }
-                points[index].push(match axes.len() {
-                    // The reads are distinct, so within a family their one key is too.
-                    1 => index as u32,
-                    _ => *numbers.entry(key).or_insert(index as u32),
-                });
+            for ((&axis, numbering), number) in
+                axes.iter().zip(&mut numberings).zip(&mut points[index])
+            {
+                let key = self.shape.axes[axis]
+                    .columns
+                    .iter()
+                    .map(|column| std::mem::take(&mut cells[column.marker]));
+                *number = numbering.number(key) as u32;
             }
-            let mut rest = Key::new();
-            cells.iter().for_each(|cell| rest.extend_from_slice(cell));
-            let family = *by_rest.entry(rest).or_insert(families.len());
+            let family = by_rest.number(cells.iter().copied().filter(|cell| !cell.is_empty()));
             if family == families.len() {
-                families.push(Vec::new());
+                families.push(Vec::with_capacity(if family == 0 {
+                    reads.len()
+                } else {
+                    1
+                }));
             }
             families[family].push(index);
         }

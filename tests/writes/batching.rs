@@ -91,13 +91,40 @@ async fn inserts_updates_and_deletes_share_a_batch_with_ttl_unset_collections_an
 async fn increments_go_as_a_counter_batch_for_each_partition() {
     let bed = Bed::new(&[INCREMENT]).await;
     all((0..64).map(|i| bed.db.query(INCREMENT, (Counter(2), bed.k + i % 4, 0)))).await;
-    assert_eq!(bed.sent(), [(CounterBatch, 16); 4]);
+    assert_eq!(bed.sent(), [(CounterBatch, 1); 4]);
     let total = "SELECT cast(n AS bigint) FROM counts WHERE k IN ?";
     let keys = Vec::from_iter(bed.k..bed.k + 4);
     assert_eq!(
         select::<(i64,)>(&bed.plain, total, (keys,)).await,
         [(32,); 4]
     );
+}
+
+#[tokio::test]
+async fn only_small_bound_increments_of_one_counter_are_added_up() {
+    const LOWER: &str = "UPDATE counts SET n -= ? WHERE k = ? AND c = ?";
+    const FIXED: &str = "UPDATE counts SET n = n + 1 WHERE k = ? AND c = ?";
+    const LARGE: i64 = 1 << 40;
+    let bed = Bed::new(&[INCREMENT, LOWER, FIXED]).await;
+    let change = |(text, amount, c)| bed.db.query(text, (Counter(amount), bed.k, c));
+    let changes = [
+        (INCREMENT, 5, 0),
+        (INCREMENT, -2, 0),
+        (INCREMENT, LARGE, 0),
+        (INCREMENT, 7, 1),
+        (LOWER, 1, 1),
+        (LOWER, 2, 1),
+    ];
+    let fixed = [1, 1].map(|c| bed.db.query(FIXED, (bed.k, c)));
+    grouped(futures::future::join(
+        all(changes.into_iter().map(change)),
+        all(fixed.into_iter()),
+    ))
+    .await;
+    assert_eq!(bed.sent(), [(CounterBatch, 6)]);
+    let totals = "SELECT cast(n AS bigint) FROM counts WHERE k = ?";
+    let totals = select::<(i64,)>(&bed.plain, totals, (bed.k,)).await;
+    assert_eq!(totals, [(LARGE + 3,), (6,)]);
 }
 
 #[tokio::test]

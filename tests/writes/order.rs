@@ -75,7 +75,7 @@ async fn a_queue_goes_in_the_longest_runs_that_keep_its_order() {
             .unwrap();
     }
     bed.db.wait_fired().await.unwrap();
-    assert_eq!(bed.sent(), [(CounterBatch, 5)]);
+    assert_eq!(bed.sent(), [(CounterBatch, 1)]);
 }
 
 #[tokio::test]
