@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures::try_join;
 use query_group::Client;
 
-use crate::store::{Detour, Hint, Phase, Position, Record, Row, Store, new_tag};
+use crate::error::require;
+use crate::store::{Hint, Phase, Position, Record, Row, Store, new_tag};
 use crate::task::check_name;
 use crate::time::Millis;
 use crate::{Error, Runner, ScheduleBuilder, Status, Stored, Task};
@@ -72,7 +73,7 @@ impl Schedule {
         };
         let mut task = row.record.into_task(id);
         edit(&mut task);
-        crate::error::require(task.id == id, "a task's id", "left as it is by `change`")?;
+        require(task.id == id, "a task's id", "left as it is by `change`")?;
         // Stamped just after what was read, it loses to every write made since.
         self.put(task, Some(row.written + 1)).await?;
         Ok(true)
@@ -136,19 +137,14 @@ impl Schedule {
         }
         let detour = self.store.detour(record.occurrence());
         let (detour, receipted) = try_join!(detour, self.store.has_receipt(record))?;
-        let Some(Detour {
-            phase,
-            failures,
-            error,
-            ..
-        }) = detour.filter(|_| !receipted)
-        else {
-            return Ok(match receipted {
-                true => Status::Delivered,
-                false => pending(record.due),
-            });
+        if receipted {
+            return Ok(Status::Delivered);
+        }
+        let Some(detour) = detour else {
+            return Ok(pending(record.due));
         };
-        Ok(match phase {
+        let (failures, error) = (detour.failures, detour.error);
+        Ok(match detour.phase {
             Phase::Delivered => Status::Delivered,
             Phase::Parked => Status::Parked { failures, error },
             Phase::Waiting if failures > 0 => Status::Retrying { failures, error },

@@ -20,6 +20,7 @@ const SHARDS: i32 = 16;
 const DESTINATIONS: u64 = 1000;
 const PAYLOAD: &[u8] = &[7; 100];
 const ADDS_PER_GROUP: usize = 64;
+const TRIES: usize = 5;
 
 #[tokio::main]
 async fn main() {
@@ -55,8 +56,14 @@ async fn add_in_groups(schedule: &Schedule, numbers: Range<u64>, task: impl Fn(u
     let request = |numbers: Range<u64>| {
         let (schedule, tasks): (_, Vec<_>) = (schedule.clone(), numbers.map(&task).collect());
         async move {
-            let adds = tasks.into_iter().map(|task| schedule.add(task));
-            adds.collect::<QueryGroup<_>>().try_run().await.unwrap();
+            // A long pause of the server's garbage collector must not undo minutes of loading.
+            for tries_left in (0..TRIES).rev() {
+                let adds = tasks.iter().map(|task| schedule.add(task.clone()));
+                match adds.collect::<QueryGroup<_>>().try_run().await {
+                    Ok(_) => break,
+                    Err(error) => assert!(tries_left > 0, "{error}"),
+                }
+            }
         }
     };
     in_requests(numbers, request).await;

@@ -156,8 +156,8 @@ async fn work(run: &Run, shard: Shard, tenure: Tenure) -> bool {
     let feed = async {
         select! {
             () = Reader::new(run, shard, tenure, chunks).read(marks.done) => {}
-            () = sweep(run, Index::Time, shard, marks.swept, &done) => {}
-            () = sweep(run, Index::Parked, shard, marks.reviewed, &done) => {}
+            () = sweep(run, Index::Time, shard, marks.swept, done.subscribe()) => {}
+            () = sweep(run, Index::Parked, shard, marks.reviewed, done.subscribe()) => {}
             _ = share.wait_for(|share| !share.includes(shard)) => {}
         }
         // The reader is gone, so the checkpoints end with its last chunk.

@@ -3,6 +3,7 @@
 
 use query_group::Error;
 use scylla::response::PagingState;
+use tokio::select;
 use tokio::sync::watch;
 
 use super::run::Run;
@@ -19,19 +20,22 @@ pub(super) async fn sweep(
     index: Index,
     shard: Shard,
     mut bucket: Millis,
-    done: &watch::Sender<Position>,
+    mut done: watch::Receiver<Position>,
 ) {
     let (store, width) = (&*run.store, run.store.layout.bucket);
     let (retention, (soonest, latest)) = (run.settings.retention, REVIEW_AFTER_BUCKETS);
     loop {
         // Behind the checkpoint, nothing is still on its way to being delivered or parked.
-        let (finished, now) = (done.borrow().next_time(), run.clock.now());
+        let (finished, now) = (done.borrow_and_update().next_time(), run.clock.now());
         let end = store.layout.bucket_of(match index {
             Index::Time => finished.min(now - retention),
             Index::Parked => finished.min(now) - retention.clamp(soonest * width, latest * width),
         });
         if bucket >= end {
-            run.clock.tick(run.settings.poll).await;
+            select! {
+                Ok(()) = done.changed() => {}
+                () = run.clock.tick(run.settings.poll) => {}
+            }
             continue;
         }
         let skip = || store.skip_empty(index, shard, bucket..end);

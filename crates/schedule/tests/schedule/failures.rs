@@ -78,6 +78,29 @@ async fn a_panic_and_a_timeout_are_failures_and_a_series_outlives_them() {
 }
 
 #[tokio::test]
+async fn a_rule_that_this_build_cannot_read_is_parked_and_resumes_when_it_can() {
+    let site = Site::new().await;
+    site.add("a", "b", every_second()).await;
+    let read = "SELECT JSON * FROM schedule_tasks WHERE schedule = ? AND id = 'a'";
+    let rows = site.db.query(read, (&site.name,)).await.unwrap();
+    let (row,): (&str,) = rows.first_row().unwrap();
+    let store = async |row: &str| {
+        let write = site.db.query("INSERT INTO schedule_tasks JSON ?", (row,));
+        write.await.unwrap();
+    };
+    store(&row.replace("UTC", "Mars/Base")).await;
+
+    let (running, log) = Running::logged(site.schedule.runner().attempts(1));
+    until(async || running.stats().parked == 1).await;
+    let parked = site.parked().await.remove(0);
+    assert!(parked.error.contains("Mars/Base"), "{parked:?}");
+    store(row).await;
+    site.schedule.requeue(&parked).await.unwrap();
+    until(async || log.distinct() >= 2).await;
+    running.stop().await;
+}
+
+#[tokio::test]
 async fn a_destination_that_hangs_holds_up_no_other() {
     let site = Site::new().await.aged(10 * SECOND).await;
     // The stuck tasks come first, and are more than the window holds.
