@@ -9,7 +9,7 @@ use scylla::client::session::Session;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 use testkit::Keyspace;
-use testkit::bench::{Bench, Contest, Plain, Sample, Side};
+use testkit::bench::{BUSY, Bench, Contest, Plain, Sample, Side};
 
 use crate::{MINUTE, Record, SHARDS, add_in_groups, in_requests, prepare, task, timestamp};
 
@@ -80,7 +80,7 @@ fn side(way: Option<Plain>, tasks: u64) -> Side {
                     driver.clone().add(task)
                 })
             };
-            in_requests(0..tasks, request).await;
+            in_requests((BUSY, 64), 0..tasks, request).await;
             tasks
         })
         .await

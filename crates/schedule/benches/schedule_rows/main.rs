@@ -13,13 +13,14 @@ use query_group_schedule::{Schedule, Task, When};
 use scylla::client::session::Session;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
-use testkit::bench::{BUSY, Bench};
+use testkit::bench::Bench;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const SHARDS: i32 = 16;
 const DESTINATIONS: u64 = 1000;
 const PAYLOAD: &[u8] = &[7; 100];
-const ADDS_PER_GROUP: usize = 64;
+/// Callers at once, and adds for each at a time. A group gains by being large, as in the manual.
+const GROUPS: (usize, usize) = (4, 500);
 const TRIES: usize = 5;
 
 #[tokio::main]
@@ -40,15 +41,17 @@ fn task(n: u64, start: SystemTime, span: Duration) -> Task {
     Task::new(format!("task-{n}"), destination, PAYLOAD, When::at(due))
 }
 
-/// Sixteen callers at once, each with a group's worth of `numbers` at a time.
-async fn in_requests<F>(numbers: Range<u64>, request: impl Fn(Range<u64>) -> F)
-where
+async fn in_requests<F>(
+    (callers, size): (usize, usize),
+    numbers: Range<u64>,
+    request: impl Fn(Range<u64>) -> F,
+) where
     F: Future<Output: Send> + Send + 'static,
 {
     let end = numbers.end;
-    let starts = stream::iter(numbers.step_by(ADDS_PER_GROUP));
-    let requests = starts.map(|start| request(start..end.min(start + ADDS_PER_GROUP as u64)));
-    let finished = requests.map(tokio::spawn).buffer_unordered(BUSY);
+    let starts = stream::iter(numbers.step_by(size));
+    let requests = starts.map(|start| request(start..end.min(start + size as u64)));
+    let finished = requests.map(tokio::spawn).buffer_unordered(callers);
     finished.for_each(async |done| drop(done.unwrap())).await;
 }
 
@@ -66,7 +69,7 @@ async fn add_in_groups(schedule: &Schedule, numbers: Range<u64>, task: impl Fn(u
             }
         }
     };
-    in_requests(numbers, request).await;
+    in_requests(GROUPS, numbers, request).await;
 }
 
 /// With the settings that the schedule gives its own statements.
