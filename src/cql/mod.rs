@@ -19,7 +19,7 @@ mod write;
 
 pub(crate) use form::{Bind, Form};
 pub(crate) use outline::{Outline, Verb};
-pub(crate) use read::{Axis, MAX_AXES, ReadShape};
+pub(crate) use read::{Axis, AxisColumn, MAX_AXES, ReadShape};
 pub use reason::Reason;
 pub(crate) use shape::{Markers, Partition, Shape, Sharing};
 pub(crate) use table::{Column, KeyColumn, Table};

@@ -20,7 +20,7 @@ pub(crate) struct Axis {
 pub(crate) struct AxisColumn {
     pub(crate) name: String,
     pub(crate) marker: usize,
-    value_type: ValueType,
+    pub(crate) value_type: ValueType,
 }
 
 #[derive(Debug)]
@@ -31,6 +31,8 @@ pub(crate) struct ReadShape {
     pub(crate) forms: Vec<Form>,
     /// Whether the whole primary key is given.
     pub(super) is_point: bool,
+    /// Whether it could still be valid if the table had another partition key.
+    pub(crate) names_several_columns: bool,
     fixed_limit: Option<usize>,
     limit_markers: Vec<usize>,
     markers: usize,
@@ -57,6 +59,12 @@ impl ReadShape {
             axes: Vec::new(),
             forms: Vec::new(),
             is_point: given == table.clustering_key.len(),
+            names_several_columns: outline
+                .relations
+                .iter()
+                .filter(|relation| relation.test != Test::Range)
+                .count()
+                > 1,
             fixed_limit: None,
             limit_markers: Vec::new(),
             markers: outline.markers,

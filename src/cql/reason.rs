@@ -77,7 +77,7 @@ impl fmt::Display for Reason {
             Self::NoKeyMarker => "its key is all literals; bind the part that varies as `= ?`",
             Self::KeyType => {
                 "its bound key columns have several encodings of one value \
-                 (decimal, set, map or user-defined type), so rows cannot be matched to callers"
+                 (such as decimal, set or map), so rows cannot be matched to callers"
             }
             Self::Limit => "a LIMIT cannot be kept for each clustering prefix; bind a partition key column or drop it",
             Self::SeveralRows => "it writes several rows through IN; write each by itself and they are batched",

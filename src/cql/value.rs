@@ -23,7 +23,10 @@ pub(crate) enum ValueType {
     List(Box<ValueType>),
     /// A set or a map, which the server sorts when it is bound.
     Sorted,
+    /// A user-defined type, which is laid out as a tuple.
     Fields(Vec<ValueType>),
+    /// This many numbers, with no lengths between them.
+    Vector(Box<ValueType>, usize),
     /// Equal values may differ in bytes, as the decimals 1.0 and 1.00 do.
     Ambiguous,
 }
@@ -32,8 +35,8 @@ impl ValueType {
     /// Whether [`Self::is_canonical`] holds for ordinary values.
     pub(super) fn has_canonical_form(&self) -> bool {
         match self {
-            Self::Sorted | Self::Fields(_) | Self::Ambiguous => false,
-            Self::Tuple(parts) => parts.iter().all(Self::has_canonical_form),
+            Self::Sorted | Self::Ambiguous => false,
+            Self::Tuple(parts) | Self::Fields(parts) => parts.iter().all(Self::has_canonical_form),
             Self::List(element) => element.has_canonical_form(),
             _ => true,
         }
@@ -63,17 +66,22 @@ impl ValueType {
                 Ok(octets) => Ipv6Addr::from(octets).to_ipv4_mapped().is_none(),
                 Err(_) => bytes.len() == 4,
             },
-            Self::Tuple(parts) => cells::exactly(bytes, parts.len()).is_some_and(|cells| {
-                parts
-                    .iter()
-                    .zip(cells)
-                    .all(|(part, cell)| holds(part, cell))
-            }),
+            Self::Tuple(parts) | Self::Fields(parts) => cells::exactly(bytes, parts.len())
+                .is_some_and(|cells| {
+                    parts
+                        .iter()
+                        .zip(cells)
+                        .all(|(part, cell)| holds(part, cell))
+                }),
             Self::List(element) => bytes
                 .split_first_chunk()
                 .and_then(|(count, rest)| cells::exactly(rest, u32::from_be_bytes(*count) as usize))
                 .is_some_and(|mut cells| cells.all(|cell| holds(element, cell))),
-            Self::Sorted | Self::Fields(_) | Self::Ambiguous => false,
+            Self::Vector(element, count) => {
+                matches!(**element, Self::Integer(width) | Self::Float(width)
+                    if bytes.len() == width * count && bytes.chunks(width).all(|number| element.is_canonical(number)))
+            }
+            Self::Sorted | Self::Ambiguous => false,
         }
     }
 
