@@ -1,13 +1,14 @@
 //! Sends a fused read, and decides which of its callers it has answered.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use scylla::errors::{DbError, ExecutionError};
 use scylla::response::PagingState;
-use scylla::statement::unprepared::Statement;
 
+use super::audit::Flaw;
 use super::call::Call;
-use super::keys::{Keys, Shares};
+use super::keys::Keys;
 use super::request::Verdict;
 use super::send::Sender;
 use super::statement::Known;
@@ -21,13 +22,16 @@ const TIME_DIVISOR: u32 = 3;
 /// Rows this large gain nothing from sharing a reply. It is also where ScyllaDB cuts a page.
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
-struct Fused<'a> {
-    sender: &'a Sender,
-    known: &'a Known,
-    shape: &'a ReadShape,
-    form: &'a Form,
+pub(super) struct Fused<'a> {
+    pub(super) sender: &'a Sender,
+    pub(super) calls: &'a [Call],
+    pub(super) known: &'a Known,
+    pub(super) shape: &'a ReadShape,
+    pub(super) form: &'a Form,
     index: usize,
-    keys: Keys<'a>,
+    pub(super) keys: Keys<'a>,
+    /// The most rows that one call can get, if the statement says.
+    pub(super) wanted: Option<usize>,
 }
 
 impl Sender {
@@ -41,6 +45,8 @@ impl Sender {
         let form = &shape.forms[index];
         let fused = Fused {
             sender: self,
+            calls,
+            wanted: shape.row_limit(calls[0].ask.values.as_bytes()),
             known,
             shape,
             form,
@@ -52,15 +58,15 @@ impl Sender {
             .reads_merged
             .add(calls.len().saturating_sub(fused.keys.count));
         fused
-            .read(&calls[0])
+            .read()
             .await
             .unwrap_or_else(|error| fused.judge(error))
     }
 }
 
 impl Fused<'_> {
-    async fn read(&self, first: &Call) -> Result<Verdict, ExecutionError> {
-        let wanted = self.shape.row_limit(first.ask.values.as_bytes());
+    async fn read(&self) -> Result<Verdict, ExecutionError> {
+        let (first, wanted) = (&self.calls[0], self.wanted);
         let share = (row_budget(first.settings.page_size) / self.keys.count).max(1);
         let per_key = wanted.map_or(share, |wanted| wanted.min(share));
         // One more than can be due, so that reaching it shows that something was cut off.
@@ -74,10 +80,9 @@ impl Fused<'_> {
         statement.set_page_size(limit as i32);
         let values = self.keys.bind(&first.ask.values, per_key, limit);
         let page = (!self.form.is_unpaged).then(PagingState::start);
-        let timeout = self.sender.time_left().map(|left| left / TIME_DIVISOR);
         let (result, next) = self
             .sender
-            .execute(statement, &values, page, timeout)
+            .execute(statement, &values, page, self.time_allowed())
             .await?;
         result
             .warnings()
@@ -85,15 +90,16 @@ impl Fused<'_> {
         self.known.was_refused.store(false, Relaxed);
 
         let is_whole = next.finished();
-        let reply = Rows::of_page(result, next, self.form.added_columns).ok();
-        let Some(reply) = reply.filter(|reply| self.has_keys_in_place(reply)) else {
-            self.sender.shared.catalog.doubt(self.known);
+        let Ok(reply) = Rows::of_page(result, next, self.form.added_columns) else {
             return Ok(Verdict::Split);
         };
-        let shares = match self.keys.share_out(&reply) {
-            Some(shares) if self.is_unmasked(&shares).await => shares,
-            _ => {
-                self.known.rest(now());
+        let shares = match self.audit(&reply, per_key).await {
+            Ok(shares) => shares,
+            Err(flaw) => {
+                match flaw {
+                    Flaw::OtherTable => self.sender.shared.catalog.doubt(self.known),
+                    Flaw::OtherKeys => self.known.rest(now()),
+                }
                 return Ok(Verdict::Split);
             }
         };
@@ -154,74 +160,7 @@ impl Fused<'_> {
             .learn_from_read(message, partitions, count / partitions)
     }
 
-    /// False if the table has been made anew with other keys.
-    fn has_keys_in_place(&self, reply: &Rows) -> bool {
-        let markers = self.known.original.get_variable_col_specs().as_slice();
-        let columns = self
-            .form
-            .axes
-            .iter()
-            .flat_map(|&axis| &self.shape.axes[axis].columns);
-        columns
-            .zip(self.form.key_positions.iter().flatten())
-            .all(|(column, &position)| {
-                let found = reply.first_page().all_columns().get(position);
-                found.is_some_and(|found| {
-                    found.name() == column.name && found.typ() == markers[column.marker].typ()
-                })
-            })
-    }
-
-    /// A mask can turn every key into one that was asked for. Two different keys rule that out;
-    /// short of them the server is asked, once.
-    async fn is_unmasked(&self, shares: &Shares) -> bool {
-        let bit = 1 << self.index;
-        if self.known.unmasked.load(Relaxed) & bit != 0 || shares.last.is_none() {
-            return true;
-        }
-        let is_one_column = self.form.key_positions.iter().flatten().count() == 1;
-        let shows_two_keys = shares
-            .rows
-            .iter()
-            .filter(|rows| rows.rows_num() > 0)
-            .nth(1)
-            .is_some();
-        let is_unmasked =
-            (is_one_column && shows_two_keys) || Box::pin(self.server_lists_no_mask()).await;
-        if is_unmasked {
-            self.known.unmasked.fetch_or(bit, Relaxed);
-        }
-        is_unmasked
-    }
-
-    async fn server_lists_no_mask(&self) -> bool {
-        let Some(table) = &self.known.table else {
-            return false;
-        };
-        let literal = |name: &str| format!("'{}'", name.replace('\'', "''"));
-        let columns = self
-            .form
-            .axes
-            .iter()
-            .flat_map(|&axis| &self.shape.axes[axis].columns);
-        let mut masks = Statement::new(format!(
-            "SELECT column_name FROM system_schema.column_masks WHERE keyspace_name = {} AND table_name = {} AND column_name IN ({})",
-            literal(table.ks_name()),
-            literal(table.table_name()),
-            columns
-                .map(|column| literal(&column.name))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ));
-        masks.set_request_timeout(self.sender.time_left().map(|left| left / TIME_DIVISOR));
-        // To the node that has just answered.
-        masks.set_load_balancing_policy(Some(self.sender.route.clone()));
-        match self.sender.session().query_unpaged(masks, ()).await {
-            Ok(result) => result
-                .into_rows_result()
-                .is_ok_and(|masks| masks.rows_num() == 0),
-            // A server without that table has no masks.
-            Err(error) => matches!(failure::from_server(&error), Some((DbError::Invalid, _))),
-        }
+    pub(super) fn time_allowed(&self) -> Option<Duration> {
+        self.sender.time_left().map(|left| left / TIME_DIVISOR)
     }
 }

@@ -105,6 +105,19 @@ impl<'a> Keys<'a> {
         BoundValues::from_cells(bytes)
     }
 
+    /// Whether each axis has a line of keys, differing on it alone, with more than `rows` in all.
+    pub(super) fn each_axis_has_more_rows_than(&self, rows: usize, shares: &Shares) -> bool {
+        self.sides.iter().all(|side| {
+            let (length, stride) = (side.numbers.len(), side.stride);
+            let rows_from = |start: usize| -> usize {
+                let line = shares.rows[start..].iter().step_by(stride).take(length);
+                line.map(Rows::rows_num).sum()
+            };
+            let mut starts = (0..self.count).filter(|key| key / stride % length == 0);
+            length == 1 || starts.any(|start| rows_from(start) > rows)
+        })
+    }
+
     /// `None` if a row has a key that nobody asked for, as a masked or re-encoded one would be.
     pub(super) fn share_out(&self, reply: &Rows) -> Option<Shares> {
         let mut shares = Shares {

@@ -2,6 +2,7 @@
 //!
 //! One dispatcher task orders and plans. Each request then has a task of its own.
 
+mod audit;
 mod backlog;
 mod call;
 mod catalog;

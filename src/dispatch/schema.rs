@@ -123,6 +123,13 @@ fn value_type(column_type: &ColumnType) -> ValueType {
                 .map(|(_, field)| value_type(field))
                 .collect(),
         ),
+        ColumnType::Vector { typ, dimensions } => match value_type(typ) {
+            // Smaller integers each come with a length.
+            number @ (ValueType::Integer(4 | 8) | ValueType::Float(_)) => {
+                ValueType::Vector(Box::new(number), usize::from(*dimensions))
+            }
+            _ => ValueType::Ambiguous,
+        },
         _ => ValueType::Ambiguous,
     }
 }

@@ -14,6 +14,7 @@ use scylla::frame::response::result::TableSpec;
 use scylla::routing::partitioner::{Partitioner, PartitionerHasher};
 use scylla::statement::prepared::PreparedStatement;
 
+use super::audit::Evidence;
 use super::settings::Overrides;
 use super::{cluster_of, schema};
 use crate::cql::{Outline, Partition, ReadShape, Reason, Shape, Sharing};
@@ -98,8 +99,7 @@ pub(crate) struct Known {
     pub(super) is_stale: AtomicBool,
     /// Whether the server refused its last fused read.
     pub(super) was_refused: AtomicBool,
-    /// The forms, one bit each, whose keys are known to come back unmasked.
-    pub(super) unmasked: AtomicU64,
+    pub(super) evidence: Evidence,
     checked_generation: AtomicU64,
     rests_until: Mutex<Option<Instant>>,
 }
@@ -157,7 +157,7 @@ impl Known {
             is_settled: false.into(),
             is_stale: false.into(),
             was_refused: false.into(),
-            unmasked: 0.into(),
+            evidence: Evidence::default(),
             checked_generation: 0.into(),
             rests_until: None.into(),
         }
