@@ -1,7 +1,20 @@
 //! The client's reads, against the plain driver on a real server.
 
+mod cache;
+mod calls;
+mod failures;
+mod fixture;
+mod flushes;
 #[path = "../common/reads/mod.rs"]
 mod generated;
+mod keys;
+mod manual;
+mod private;
+mod rows;
+mod schema;
+mod settings;
+mod shapes;
+mod traps;
 
 #[tokio::test]
 async fn generated_reads_equal_the_plain_drivers() {

@@ -72,7 +72,7 @@ pub(crate) async fn through_group(
     statement: &Statement,
     calls: &[impl SerializeRow],
 ) -> Vec<Answer> {
-    let call = async |values| answer_of(db.query(statement, values).await);
+    let call = async |values| until_prepared(async || answer_of(db.query(statement, values).await)).await;
     grouped(join_all(calls.iter().map(call))).await
 }
 
@@ -92,7 +92,7 @@ pub(crate) async fn through_driver(
         }
         Err(error) => panic!("{error}"),
     };
-    let call = async |values| {
+    let attempt = &async |values| {
         let result = session.execute_unpaged(&prepared, values).await;
         let rows = result
             .map_err(|error| error.to_string())?
@@ -100,5 +100,17 @@ pub(crate) async fn through_driver(
             .unwrap();
         Ok(found(rows.column_specs().as_slice(), rows.rows().unwrap()))
     };
-    join_all(calls.iter().map(call)).await
+    join_all(calls.iter().map(|values| until_prepared(async move || attempt(values).await))).await
+}
+
+/// The driver prepares a forgotten statement again once, and a server whose cache is full may
+/// forget it again at once.
+async fn until_prepared(call: impl AsyncFn() -> Answer) -> Answer {
+    for _ in 0..20 {
+        match call().await {
+            Err(error) if error.contains("that is not prepared") => {}
+            answer => return answer,
+        }
+    }
+    panic!("the server keeps forgetting the statement");
 }

@@ -28,7 +28,7 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
     let (plain, tap) = (keyspace.session().await, keyspace.tap().await);
     plain.query_unpaged(types::USER_TYPE, ()).await.unwrap();
     let (mut statements, mut fused, mut with_rows) = (0, 0, 0);
-    for _ in 0..cases(1) {
+    for round in 0..cases(1) {
         let mut tables = Table::generate_all(rng);
         for table in &mut tables {
             let definition = table.definition();
@@ -77,6 +77,10 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
                 fused += usize::from(sent.iter().any(|sent| is_form(sent.text())));
                 with_rows += usize::from(ours.iter().flatten().any(|found| !found.rows.is_empty()));
             }
+        }
+        // This also takes their statements out of the server's small cache.
+        for table in tables.iter().filter(|_| round + 1 < cases(1)) {
+            plain.query_unpaged(format!("DROP TABLE {}", table.name), ()).await.unwrap();
         }
         let stats = db.stats();
         println!("{statements} statements, {fused} fused, {with_rows} with rows; {stats:?}");
