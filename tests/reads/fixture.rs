@@ -311,9 +311,11 @@ impl Run {
 /// The `EXECUTE`s, but for those that the driver repeated because the server had forgotten their statement.
 fn executed(frames: Vec<Sent>) -> Vec<Sent> {
     let is_repeated = |at: usize| {
-        let is_prepare = |later: &Sent| later.kind == Kind::Prepare && later.text() == frames[at].text();
+        let is_prepare =
+            |later: &Sent| later.kind == Kind::Prepare && later.text() == frames[at].text();
         let mut afterwards = frames[at..].iter().skip_while(|later| !is_prepare(later));
-        afterwards.any(|later| later.kind == Kind::Execute && later.statements == frames[at].statements)
+        afterwards
+            .any(|later| later.kind == Kind::Execute && later.statements == frames[at].statements)
     };
     let kept = (0..frames.len()).filter(|&at| frames[at].kind == Kind::Execute && !is_repeated(at));
     kept.map(|at| frames[at].clone()).collect()

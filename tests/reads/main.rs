@@ -14,6 +14,7 @@ mod rows;
 mod schema;
 mod settings;
 mod shapes;
+mod spans;
 mod traps;
 
 #[tokio::test]

@@ -72,7 +72,8 @@ pub(crate) async fn through_group(
     statement: &Statement,
     calls: &[impl SerializeRow],
 ) -> Vec<Answer> {
-    let call = async |values| until_prepared(async || answer_of(db.query(statement, values).await)).await;
+    let call =
+        async |values| until_prepared(async || answer_of(db.query(statement, values).await)).await;
     grouped(join_all(calls.iter().map(call))).await
 }
 
@@ -100,7 +101,12 @@ pub(crate) async fn through_driver(
             .unwrap();
         Ok(found(rows.column_specs().as_slice(), rows.rows().unwrap()))
     };
-    join_all(calls.iter().map(|values| until_prepared(async move || attempt(values).await))).await
+    join_all(
+        calls
+            .iter()
+            .map(|values| until_prepared(async move || attempt(values).await)),
+    )
+    .await
 }
 
 /// The driver prepares a forgotten statement again once, and a server whose cache is full may

@@ -80,7 +80,10 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
         }
         // This also takes their statements out of the server's small cache.
         for table in tables.iter().filter(|_| round + 1 < cases(1)) {
-            plain.query_unpaged(format!("DROP TABLE {}", table.name), ()).await.unwrap();
+            plain
+                .query_unpaged(format!("DROP TABLE {}", table.name), ())
+                .await
+                .unwrap();
         }
         let stats = db.stats();
         println!("{statements} statements, {fused} fused, {with_rows} with rows; {stats:?}");
