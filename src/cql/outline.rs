@@ -165,7 +165,7 @@ impl Outline {
                 .read_table(body)
                 .filter(|rest| rest.is_empty())
                 .map(drop)?,
-            "delete" | "set" => self.read_items(body),
+            "delete" | "set" if self.verb != Verb::Select => self.read_items(body),
             "where" => self.read_relations(body)?,
             "using" if self.verb != Verb::Select => {
                 self.read_calls(body);
@@ -174,7 +174,11 @@ impl Outline {
                     .all(|option| option[0].is_any(&["ttl", "timestamp"]))
                     .then_some(())?;
             }
-            "order" if !body.iter().any(|token| token.is("ann") || token.depth > 0) => {
+            "order"
+                if !body.iter().any(|token| {
+                    token.is("ann") || token.depth > 0 || token.marker().is_some()
+                }) =>
+            {
                 self.order_by = Some(spell(body.get(1..)?));
             }
             "limit" => self.limits.push(Term::of(body)),

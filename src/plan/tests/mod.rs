@@ -3,4 +3,5 @@
 mod epochs;
 mod order;
 mod order_model;
+mod reads;
 mod writes;
