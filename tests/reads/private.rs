@@ -3,36 +3,74 @@
 use std::time::Duration;
 
 use query_group::Client;
-use testkit::{Cluster, connect};
+use scylla::client::session::Session;
+use scylla::client::session_builder::SessionBuilder;
+use testkit::{Cluster, ClusterBuilder, Tap, connect};
 
 use crate::fixture::{Rig, each, is_fused};
+
+async fn run_all(admin: &Session, statements: &[&str]) {
+    for text in statements {
+        admin.query_unpaged(*text, ()).await.expect(text);
+    }
+}
+
+/// A node with this table in the keyspace `m`, its superuser, and a rig for an ordinary user.
+/// Guardrails and masks hold only for those, and without logins there are none.
+async fn with_logins(settings: ClusterBuilder, table: &str) -> (Cluster, Session, Rig) {
+    let settings = settings
+        .set("authenticator", "PasswordAuthenticator")
+        .set("authorizer", "CassandraAuthorizer");
+    let cluster = settings.start().await;
+    let admin = loop {
+        // The first role is made just after the node starts.
+        match cluster
+            .server()
+            .builder()
+            .user("cassandra", "cassandra")
+            .build()
+            .await
+        {
+            Ok(session) => break session,
+            Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+        }
+    };
+    let statements = [
+        "CREATE KEYSPACE m WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}",
+        "CREATE ROLE clerk WITH LOGIN = true AND PASSWORD = 'clerk'",
+        "GRANT SELECT ON KEYSPACE m TO clerk",
+        "GRANT SELECT_MASKED ON KEYSPACE m TO clerk",
+        "USE m",
+        table,
+    ];
+    run_all(&admin, &statements).await;
+    let as_clerk =
+        |builder: SessionBuilder| builder.user("clerk", "clerk").use_keyspace("m", false);
+    let tap = Tap::start(cluster.server(), as_clerk).await;
+    let plain = connect(as_clerk(cluster.server().builder())).await;
+    let db = Client::new(tap.session().await);
+    (cluster, admin, Rig { db, tap, plain })
+}
 
 #[tokio::test]
 #[ignore = "slow: starts a node with guardrails"]
 async fn guardrails_and_tombstone_limits_fail_no_caller_that_they_would_not_fail_alone() {
-    let cluster = Cluster::nodes(1)
+    let settings = Cluster::nodes(1)
         .set("partition_keys_in_select_fail_threshold", 5)
         .set("in_select_cartesian_product_fail_threshold", 8)
         .set("page_size_fail_threshold", 5000)
         .set("tombstone_warn_threshold", 10)
-        .set("tombstone_failure_threshold", 10)
-        .start()
-        .await;
-    let keyspace = cluster
-        .keyspace(
-            1,
-            &["CREATE TABLE t (k int, c int, d int, PRIMARY KEY (k, c, d))"],
-        )
-        .await;
-    let rig = Rig::on(&keyspace).await;
+        .set("tombstone_failure_threshold", 10);
+    let table = "CREATE TABLE t (k int, c int, d int, PRIMARY KEY (k, c, d))";
+    let (_cluster, admin, rig) = with_logins(settings, table).await;
     for n in 0..20 {
         for text in [
             "INSERT INTO t (k, c, d) VALUES (?, 0, 0)",
             "INSERT INTO t (k, c, d) VALUES (0, ?, 0)",
         ] {
-            rig.plain.query_unpaged(text, (n,)).await.unwrap();
+            admin.query_unpaged(text, (n,)).await.unwrap();
         }
-        rig.plain
+        admin
             .query_unpaged(
                 "DELETE FROM t WHERE k = 1 AND c = ? AND d = ?",
                 (n % 4, n + 1),
@@ -77,48 +115,16 @@ async fn guardrails_and_tombstone_limits_fail_no_caller_that_they_would_not_fail
 #[tokio::test]
 #[ignore = "slow: starts a node with logins and masking"]
 async fn a_masked_key_gives_no_caller_anothers_rows() {
-    let cluster = Cluster::nodes(1)
-        .set("authenticator", "PasswordAuthenticator")
-        .set("authorizer", "CassandraAuthorizer")
-        .set("dynamic_data_masking_enabled", true)
-        .start()
-        .await;
-    let admin = loop {
-        // The first role is made just after the node starts.
-        match cluster
-            .server()
-            .builder()
-            .user("cassandra", "cassandra")
-            .build()
-            .await
-        {
-            Ok(session) => break session,
-            Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
-        }
-    };
-    let run = async |statements: &[&str]| {
-        for text in statements {
-            admin.query_unpaged(*text, ()).await.expect(text);
-        }
-    };
+    let settings = Cluster::nodes(1).set("dynamic_data_masking_enabled", true);
+    let table = "CREATE TABLE t (k int, c text, v int, PRIMARY KEY (k, c))";
+    let (_cluster, admin, mut rig) = with_logins(settings, table).await;
+    let run = async |statements: &[&str]| run_all(&admin, statements).await;
     run(&[
-        "CREATE KEYSPACE m WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}",
-        "CREATE ROLE clerk WITH LOGIN = true AND PASSWORD = 'clerk'",
-        "GRANT SELECT ON KEYSPACE m TO clerk",
-        "GRANT SELECT_MASKED ON KEYSPACE m TO clerk",
-        "CREATE TABLE m.t (k int, c text, v int, PRIMARY KEY (k, c))",
         "INSERT INTO m.t (k, c, v) VALUES (1, 'abc', 1)",
         "INSERT INTO m.t (k, c, v) VALUES (1, 'xyz', 2)",
         "INSERT INTO m.t (k, c, v) VALUES (2, 'abc', 3)",
     ])
     .await;
-    let tap = testkit::Tap::start(cluster.server(), |builder| builder.user("clerk", "clerk")).await;
-    let plain = connect(cluster.server().builder().user("clerk", "clerk")).await;
-    let mut rig = Rig {
-        db: Client::new(tap.session().await),
-        tap,
-        plain,
-    };
     let (by_partition, by_row) = (
         "SELECT k, v FROM m.t WHERE k = ?",
         "SELECT v FROM m.t WHERE k = 1 AND c = ?",
