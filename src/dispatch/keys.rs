@@ -108,7 +108,7 @@ impl<'a> Keys<'a> {
     /// Whether each axis has a line of keys, differing on it alone, with more than `rows` in all.
     pub(super) fn each_axis_has_more_rows_than(&self, rows: usize, shares: &Shares) -> bool {
         self.sides.iter().all(|side| {
-            let (length, stride) = (side.numbers.len(), side.stride);
+            let (length, stride) = (side.length, side.stride);
             let rows_from = |start: usize| -> usize {
                 let line = shares.rows[start..].iter().step_by(stride).take(length);
                 line.map(Rows::rows_num).sum()
