@@ -97,7 +97,9 @@ impl Schema {
     /// Refuses a child table unless equal keys have equal bytes, and so equal tokens, in both.
     pub(crate) fn check_child(&self, child: &Self) -> Result<(), Error> {
         let is_shared = |name| child.partition_key().any(|other| other == name);
-        let difference = if self.key_types != child.key_types {
+        let difference = if self.key_types.len() != child.key_types.len() {
+            "have different numbers of columns"
+        } else if self.key_types != child.key_types {
             "differ in type"
         } else if self.partition_key().ne(child.partition_key())
             && self.partition_key().all(is_shared)

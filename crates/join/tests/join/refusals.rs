@@ -30,7 +30,7 @@ async fn bad_tables_columns_and_settings_are_named_before_any_row_is_read() {
         ),
         (
             join("orders", "ab"),
-            "ks.orders (id int) and ks.ab (id int, b int) differ in type",
+            "ks.orders (id int) and ks.ab (id int, b int) have different numbers of columns",
         ),
         (
             join("ab", "ba"),
