@@ -84,8 +84,9 @@ impl<P: OwnedRow, R: OwnedRow, C> JoinBuilder<P, R, C> {
         self
     }
 
-    /// How often a page is tried again after a timeout, a lost connection or an unavailable or
-    /// overloaded node; 5 by default. Each retry waits longer, and after a timeout asks for half as many rows.
+    /// How often a page is tried again after a timeout, a read failure, a lost connection or an
+    /// unavailable or overloaded node; 5 by default. Each retry waits longer, and after a timeout
+    /// or a read failure, such as too many tombstones, asks for half as many rows.
     pub fn retries(mut self, retries: u32) -> Self {
         self.pages.retries = retries;
         self

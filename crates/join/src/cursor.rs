@@ -5,9 +5,8 @@ use std::sync::Arc;
 use futures::future::RemoteHandle;
 use scylla::deserialize::row::ColumnIterator;
 use scylla::errors::DeserializationError;
-use scylla::response::PagingState;
 
-use crate::page::{Key, Page};
+use crate::page::{Key, Page, Position};
 use crate::scan::Scan;
 use crate::{Error, Segment, task};
 
@@ -43,7 +42,7 @@ impl Cursor {
             page: 0,
             run: 0,
         };
-        cursor.fetch_ahead(Some(PagingState::start()));
+        cursor.fetch_ahead(Some(cursor.scan.start()));
         cursor
     }
 
@@ -106,7 +105,7 @@ impl Cursor {
         Ok(true)
     }
 
-    fn fetch_ahead(&mut self, from: Option<PagingState>) {
+    fn fetch_ahead(&mut self, from: Option<Position>) {
         let (scan, segment) = (self.scan.clone(), self.segment);
         self.ahead = from.map(|from| task::spawn(async move { scan.page(segment, from).await }));
     }

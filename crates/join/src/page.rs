@@ -38,6 +38,13 @@ struct Run {
     rows: Range<usize>,
 }
 
+/// Where a page starts, and how many rows to ask for.
+#[derive(Clone, Debug)]
+pub(crate) struct Position {
+    pub(crate) state: PagingState,
+    pub(crate) page_size: i32,
+}
+
 #[derive(Debug)]
 pub(crate) enum BadPage {
     Malformed(DeserializationError),
@@ -52,7 +59,7 @@ pub(crate) struct Page {
     keys: Vec<u8>,
     runs: Vec<Run>,
     /// Where the scan continues. Only its absence ends a scan: a page may be empty.
-    pub(crate) next: Option<PagingState>,
+    pub(crate) next: Option<Position>,
 }
 
 impl Page {
@@ -62,7 +69,7 @@ impl Page {
         rows: impl Iterator<Item = Result<ColumnIterator<'a, 'a>, DeserializationError>>,
         layout: &Layout,
         segment: Segment,
-        next: Option<PagingState>,
+        next: Option<Position>,
     ) -> Result<Self, BadPage> {
         let mut page = Self {
             row_starts: Vec::with_capacity(rows.size_hint().0),

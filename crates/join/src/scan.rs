@@ -8,17 +8,21 @@ use scylla::errors::{
     DbError, DeserializationError, ExecutionError, RequestAttemptError, TypeCheckError,
 };
 use scylla::frame::response::result::ColumnSpec;
-use scylla::response::{PagingState, PagingStateResponse};
+use scylla::response::PagingState;
 use scylla::routing::Token;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 
-use crate::page::{BadPage, Layout, Page};
+use crate::page::{BadPage, Layout, Page, Position};
 use crate::{Error, OwnedRow, Segment};
 
 /// The pause before a first retry. It doubles, so that a struggling node gets time to recover.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// After a page has been halved, each one is larger by this part. So a table that needs small pages
+/// fails only about one in six, and a passing fault does not slow the rest of a long segment.
+const REGROWTH: i32 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PageOptions {
@@ -87,14 +91,21 @@ impl Scan {
         }
     }
 
-    pub(crate) async fn page(&self, segment: Segment, from: PagingState) -> Result<Page, Error> {
+    pub(crate) fn start(&self) -> Position {
+        Position {
+            state: PagingState::start(),
+            page_size: self.statement.get_page_size(),
+        }
+    }
+
+    pub(crate) async fn page(&self, segment: Segment, from: Position) -> Result<Page, Error> {
         let table = || self.table.clone();
         let failed = |source| Error::Read {
             table: table(),
             segment,
             source,
         };
-        let (rows, paging) = self.request(segment, from).await.map_err(failed)?;
+        let (rows, next) = self.request(segment, from).await.map_err(failed)?;
         let types = rows.column_specs();
         if !types
             .iter()
@@ -109,7 +120,6 @@ impl Scan {
         let raw = rows
             .rows::<ColumnIterator<'_, '_>>()
             .map_err(|cause| failed(cause.into()))?;
-        let next = paging.into_paging_control_flow().continue_value();
         Page::index(raw, &self.layout, segment, next).map_err(|bad| match bad {
             BadPage::Malformed(source) => self.undecodable(segment, source),
             BadPage::KeyOrder => Error::KeyOrder {
@@ -123,26 +133,33 @@ impl Scan {
     async fn request(
         &self,
         segment: Segment,
-        from: PagingState,
-    ) -> Result<(Rows, PagingStateResponse), query_group::Error> {
+        from: Position,
+    ) -> Result<(Rows, Option<Position>), query_group::Error> {
         let (near, bounds) = (Token::new(segment.end()), (segment.start(), segment.end()));
         let mut statement = self.statement.clone();
+        statement.set_page_size(from.page_size);
         let mut pause = FIRST_PAUSE;
         let mut retries = self.retries;
         loop {
             match self
                 .db
-                .query_page_near(near, &statement, bounds, from.clone())
+                .query_page_near(near, &statement, bounds, from.state.clone())
                 .await
             {
                 Err(error) if retries > 0 && error.driver().is_some_and(may_pass) => {
                     tracing::warn!(table = self.table, %segment, %error, "retrying a page");
-                    // The page's own size may be why it timed out.
-                    if error.driver().is_some_and(is_timeout) {
+                    if error.driver().is_some_and(may_be_too_large) {
                         statement.set_page_size((statement.get_page_size() / 2).max(1));
                     }
                 }
-                outcome => return outcome,
+                Err(error) => return Err(error),
+                Ok((rows, paging)) => {
+                    let size = statement.get_page_size();
+                    let grown = size.saturating_add(size / REGROWTH + 1);
+                    let page_size = grown.min(self.statement.get_page_size());
+                    let state = paging.into_paging_control_flow().continue_value();
+                    return Ok((rows, state.map(|state| Position { state, page_size })));
+                }
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -155,12 +172,13 @@ impl Scan {
 #[error("the columns' types have changed since the join was prepared")]
 struct SchemaChanged;
 
-fn is_timeout(error: &ExecutionError) -> bool {
+/// Whether a smaller page may succeed. A replica fails a read that passes its limit of tombstones or bytes.
+fn may_be_too_large(error: &ExecutionError) -> bool {
     matches!(
         error,
         ExecutionError::RequestTimeout(_)
             | ExecutionError::LastAttemptError(RequestAttemptError::DbError(
-                DbError::ReadTimeout { .. },
+                DbError::ReadTimeout { .. } | DbError::ReadFailure { .. },
                 _
             ))
     )
@@ -169,7 +187,7 @@ fn is_timeout(error: &ExecutionError) -> bool {
 /// Whether the same request may succeed a little later.
 fn may_pass(error: &ExecutionError) -> bool {
     use RequestAttemptError as Attempt;
-    is_timeout(error)
+    may_be_too_large(error)
         || matches!(
             error,
             ExecutionError::ConnectionPoolError(_)

@@ -40,14 +40,9 @@ async fn fold_orders<A: Default + Send + 'static>(
 }
 
 pub(crate) async fn amount_per_customer(db: &Client, days: Range<i32>) -> Result<Sums> {
-    let step = move |sums: &mut Sums,
-                     Pair {
-                         parent: order,
-                         child: detail,
-                         ..
-                     }: Pair<Order, Detail>| {
-        if days.contains(&order.day) {
-            *sums.entry(order.customer).or_default() += detail.amount;
+    let step = move |sums: &mut Sums, pair: Pair<Order, Detail>| {
+        if days.contains(&pair.parent.day) {
+            *sums.entry(pair.parent.customer).or_default() += pair.child.amount;
         }
     };
     fold_orders(db, step, add).await
