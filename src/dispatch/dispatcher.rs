@@ -41,10 +41,7 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self {
-            ring: Ring::new(
-                shared.catalog.session.get_cluster_state(),
-                shared.across_partitions,
-            ),
+            ring: Ring::new(&shared.catalog.session, shared.across_partitions),
             intake: Intake::default(),
             waiting: Waiting::default(),
             backlog: Backlog::default(),

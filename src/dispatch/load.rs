@@ -1,22 +1,17 @@
-//! Bounds the requests in flight on each node, and notices a node that has gone silent.
+//! Bounds the requests in flight on each node.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use parking_lot::Mutex;
-
+use super::pulse::Pulse;
 use crate::plan::{NodeId, Reach};
 
 /// For each connection. The driver closes one that has more than 1,024 requests timed out.
 const MAX_AWAITED: usize = 1_000;
 /// Few, so that an awaited query finds little ahead of it at the server, and batches grow instead.
 const MAX_UNATTENDED: usize = 24;
-/// A node that has answered nothing for this long is passed over where another replica will do.
-pub(super) const SILENCE: Duration = Duration::from_millis(250);
-/// It is tried with one request this often.
-const SILENCE_PROBE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Traffic {
@@ -29,17 +24,16 @@ pub(super) struct Load {
     pub(super) node: NodeId,
     connections: usize,
     in_flight: [AtomicUsize; 2],
-    /// When the first request was sent that no reply has followed.
-    silent_since: Mutex<Option<Instant>>,
+    pub(super) pulse: Arc<Pulse>,
 }
 
 impl Load {
-    pub(super) fn new(node: NodeId, connections: usize) -> Self {
+    pub(super) fn new(node: NodeId, connections: usize, pulse: Arc<Pulse>) -> Self {
         Self {
             node,
             connections,
             in_flight: Default::default(),
-            silent_since: None.into(),
+            pulse,
         }
     }
 
@@ -59,27 +53,6 @@ impl Load {
     fn free_slot(&self, traffic: Traffic) {
         self.in_flight[traffic as usize].fetch_sub(1, Relaxed);
     }
-
-    pub(super) fn is_silent(&self, now: Instant) -> bool {
-        let silence = self
-            .silent_since
-            .lock()
-            .map(|since| now.saturating_duration_since(since));
-        silence.is_some_and(|silence| (SILENCE..SILENCE_PROBE).contains(&silence))
-    }
-
-    pub(super) fn note_request(&self, now: Instant) {
-        let mut silent_since = self.silent_since.lock();
-        match *silent_since {
-            None => *silent_since = Some(now),
-            Some(since) if now >= since + SILENCE_PROBE => *silent_since = Some(now - SILENCE),
-            Some(_) => {}
-        }
-    }
-
-    pub(super) fn note_reply(&self) {
-        *self.silent_since.lock() = None;
-    }
 }
 
 /// The nodes that can serve some keys.
@@ -92,6 +65,19 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// The time at which to judge its nodes' silence: now, or else when the last of them fell silent.
+    /// So while all are slow, one that was frozen before is still passed over.
+    pub(super) fn last_heard(&self, now: Instant) -> Instant {
+        let later = |last: Option<Instant>, load: &Arc<Load>| {
+            Some(last.max(Some(load.pulse.silence(now)?)))
+        };
+        self.nodes
+            .iter()
+            .try_fold(None, later)
+            .flatten()
+            .unwrap_or(now)
+    }
+
     pub(super) fn position(&self, node: NodeId) -> Option<usize> {
         self.nodes.iter().position(|load| load.node == node)
     }

@@ -18,6 +18,7 @@ mod load;
 mod planner;
 mod preparer;
 mod query;
+mod pulse;
 mod request;
 mod ring;
 mod route;

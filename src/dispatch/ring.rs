@@ -1,13 +1,15 @@
 //! Finds the nodes of a call's partition.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
+use scylla::client::session::Session;
 use scylla::cluster::{ClusterState, Node};
 use scylla::routing::Token;
 
 use super::Ask;
 use super::load::{Load, Place};
+use super::pulse::Pulse;
 use super::statement::Known;
 use crate::plan::{Cluster, NodeId, Placement};
 
@@ -32,6 +34,7 @@ pub(super) struct Ring {
     pub(super) state: Arc<ClusterState>,
     /// Counts the states seen.
     pub(super) generation: u64,
+    session: Weak<Session>,
     cluster: Cluster,
     loads: HashMap<NodeId, Arc<Load>>,
     places: HashMap<Placement, Arc<Place>>,
@@ -41,8 +44,10 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(state: Arc<ClusterState>, across_partitions: Option<bool>) -> Self {
+    pub(super) fn new(session: &Arc<Session>, across_partitions: Option<bool>) -> Self {
+        let state = session.get_cluster_state();
         let mut ring = Self {
+            session: Arc::downgrade(session),
             cluster: cluster_of(&state, across_partitions),
             state,
             generation: 0,
@@ -73,16 +78,13 @@ impl Ring {
                 .any(|node| !self.loads.contains_key(&node_id(node)))
         {
             let load = |node: &Arc<Node>| {
-                let (id, shards) = (
-                    node_id(node),
-                    node.sharder().map_or(1, |sharder| sharder.nr_shards.get()),
-                );
-                (
-                    id,
-                    self.loads
-                        .remove(&id)
-                        .unwrap_or_else(|| Arc::new(Load::new(id, shards.into()))),
-                )
+                let id = node_id(node);
+                let load = self.loads.remove(&id).unwrap_or_else(|| {
+                    let shards = node.sharder().map_or(1, |sharder| sharder.nr_shards.get());
+                    let pulse = Pulse::new(node.host_id, self.session.clone());
+                    Arc::new(Load::new(id, shards.into(), pulse))
+                });
+                (id, load)
             };
             self.loads = nodes.iter().map(load).collect();
             self.places.clear();

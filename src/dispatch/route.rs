@@ -48,20 +48,26 @@ impl Route {
     /// The policy's first choice, unless another of its plan in the same datacenter is better.
     fn choose<'a>(&self, first: Target<'a>, plan: impl Fn() -> FallbackPlan<'a>) -> Target<'a> {
         let now = now();
-        let is_live = |(node, _): &Target| self.load(node).is_none_or(|load| !load.is_silent(now));
+        let heard = self.slot.place.last_heard(now);
+        let is_live = |(node, _): &Target| {
+            let silent = self
+                .load(node)
+                .filter(|load| load.pulse.silence(heard).is_some());
+            silent.inspect(|load| load.pulse.probe()).is_none()
+        };
         let has_room = |(node, _): &Target| {
             self.slot
                 .place
                 .position(node_id(node))
                 .is_some_and(|at| self.slot.move_to(at))
         };
-        let nearby = || {
+        let candidates = || {
             let rest = std::iter::once_with(&plan).flatten();
             std::iter::once(first)
                 .chain(rest)
                 .filter(|(node, _)| node.datacenter == first.0.datacenter)
+                .filter(is_live)
         };
-        let candidates = || nearby().filter(is_live);
         let coordinator = *self.coordinator.lock();
         let preferred = match coordinator {
             Some(coordinator) => candidates().find(|(node, _)| node_id(node) == coordinator),
@@ -77,9 +83,9 @@ impl Route {
             .or_else(|| candidates().find(has_room))
             // A full replica that answers is better than a silent one, whose slot it borrows.
             .or_else(|| candidates().find(|(node, _)| self.load(node).is_some()))
-            .or_else(|| nearby().find(has_room))
             .unwrap_or(first);
-        self.load(chosen.0).inspect(|load| load.note_request(now));
+        self.load(chosen.0)
+            .inspect(|load| load.pulse.note_request(now));
         chosen
     }
 }
@@ -117,7 +123,7 @@ impl LoadBalancingPolicy for Route {
 
     fn on_request_success(&self, request: &RoutingInfo, latency: Duration, node: NodeRef<'_>) {
         *self.coordinator.lock() = Some(node_id(node));
-        self.load(node).inspect(|load| load.note_reply());
+        self.load(node).inspect(|load| load.pulse.note_reply());
         self.settings
             .balancer
             .on_request_success(&self.with_token(request), latency, node);
@@ -134,7 +140,7 @@ impl LoadBalancingPolicy for Route {
             !failure::attempt_applied_nothing(error, self.is_one_mutation),
             Relaxed,
         );
-        self.load(node).inspect(|load| load.note_reply());
+        self.load(node).inspect(|load| load.pulse.note_reply());
         self.settings
             .balancer
             .on_request_failure(&self.with_token(request), latency, node, error);

@@ -11,7 +11,7 @@ use scylla::serialize::writers::RowWriter;
 use scylla::statement::unprepared::Statement;
 use tokio::time::timeout;
 
-use super::load::SILENCE;
+use super::pulse::SILENCE;
 use super::send::{Paged, Sender};
 use crate::BoundValues;
 use crate::cql::Verb;
@@ -49,19 +49,24 @@ impl Sender {
         page: PagingState,
     ) -> Paged {
         let is_never_prepared = values.is_empty() && Verb::of(&statement.contents) == Verb::Other;
-        if !is_never_prepared && self.route.slot.place.nodes.len() > 1 {
+        if is_never_prepared || self.route.slot.place.nodes.len() < 2 {
+            return self.text_once(statement, values, page).await;
+        }
+        let mut patience = SILENCE;
+        loop {
+            // Doubled, so that a cluster that is only slow is asked few times.
+            patience *= 2;
             let watched = Watched {
                 values,
                 were_bound: false.into(),
             };
             let mut attempt = pin!(self.text_once(statement, &watched, page.clone()));
-            match timeout(2 * SILENCE, &mut attempt).await {
+            match timeout(patience, &mut attempt).await {
                 Ok(result) => return result,
                 Err(_) if watched.were_bound.load(Relaxed) => return attempt.await,
                 Err(_) => {}
             }
         }
-        self.text_once(statement, values, page).await
     }
 
     async fn text_once(
