@@ -1,0 +1,308 @@
+//! Random work, random faults and random cancellation, with every answer checked.
+
+use std::alloc::System;
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use query_group::{Client, Error, ErrorKind, FailedWrite, Outcome, grouped};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use scylla::client::execution_profile::ExecutionProfile;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use testkit::{Fault, Keyspace, Kind, Seed, connect, db_errors};
+use tokio::sync::RwLock;
+use tokio::time::{sleep, timeout};
+
+use crate::rig::*;
+use crate::writes::Tally;
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const CALLERS: usize = 12;
+const TICK: Duration = Duration::from_secs(1);
+/// Longer than a fired write is retried.
+const MOST_TICKS_WAITED: usize = 90;
+/// A statement rests after a fault, so there are enough for some to be fusing at any time.
+const STATEMENTS: usize = 24;
+
+struct World {
+    db: Client,
+    /// What the failure handler was told, by the bytes of the write's values.
+    given_up: Arc<Mutex<HashMap<Vec<u8>, Outcome>>>,
+    /// Each caller reads it during a step, so whoever writes it has the client at rest.
+    is_over: RwLock<bool>,
+    checked: AtomicU64,
+    failed: AtomicU64,
+    cancelled: AtomicU64,
+}
+
+impl World {
+    async fn caller(self: Arc<Self>, mut rng: StdRng) {
+        loop {
+            let is_over = self.is_over.read().await;
+            if *is_over {
+                return;
+            }
+            let tally = *[Tally::Counter, Tally::List].choose(&mut rng).unwrap();
+            let mut step = pin!(async {
+                match rng.random_range(0..4) {
+                    0 => self.write(tally, &mut rng).await,
+                    1 => self.fire(tally, &mut rng).await,
+                    _ => self.read(&mut rng).await,
+                }
+                sleep(Duration::from_millis(rng.random_range(0..200))).await;
+            });
+            let mut ticks = 0;
+            while timeout(TICK, &mut step).await.is_err() {
+                ticks += 1;
+                assert!(
+                    ticks < MOST_TICKS_WAITED,
+                    "a caller is left waiting: {:?}",
+                    self.db.stats()
+                );
+            }
+        }
+    }
+
+    /// Runs `work` in a group or outside one, and now and then drops it early.
+    async fn run(&self, work: impl Future, rng: &mut StdRng) {
+        let in_group = rng.random_bool(0.8);
+        let work = async {
+            _ = if in_group {
+                grouped(work).await
+            } else {
+                work.await
+            }
+        };
+        let allowed = match rng.random_range(0..10) {
+            0 => Duration::ZERO,
+            1 => Duration::from_micros(rng.random_range(0..5_000)),
+            _ => Duration::MAX,
+        };
+        let was_cancelled = timeout(allowed, work).await.is_err();
+        self.cancelled.fetch_add(was_cancelled.into(), Relaxed);
+    }
+
+    fn note_failure(&self, error: &Error) {
+        assert!(
+            matches!(error.kind(), ErrorKind::Driver | ErrorKind::Timeout),
+            "{error:?}"
+        );
+        self.failed.fetch_add(1, Relaxed);
+    }
+
+    async fn read(&self, rng: &mut StdRng) {
+        let text = format!(
+            "SELECT v AS v{} FROM items WHERE k = ?",
+            rng.random_range(0..STATEMENTS)
+        );
+        let keys: Vec<i32> = (0..rng.random_range(1..20))
+            .map(|_| rng.random_range(-20..STORED.end))
+            .collect();
+        let read = async |key| match self.db.query(&text, (key,)).await {
+            Ok(rows) => {
+                let found: Vec<(String,)> = rows.rows().unwrap().map(Result::unwrap).collect();
+                assert_eq!(
+                    found,
+                    Vec::from_iter(STORED.contains(&key).then(|| (value(key),)))
+                );
+                self.checked.fetch_add(1, Relaxed);
+            }
+            Err(error) => self.note_failure(&error),
+        };
+        self.run(join_all(keys.into_iter().map(read)), rng).await;
+    }
+
+    async fn write(&self, tally: Tally, rng: &mut StdRng) {
+        let (key, count) = (fresh_keys(1).start, rng.random_range(1..Tally::MOST));
+        let fates = Mutex::new(vec![Some(Outcome::Unknown); count as usize]);
+        let write = async |number: i32| {
+            let result = self.db.query(tally.text(), tally.values(key, number)).await;
+            let error = result.err().inspect(|error| self.note_failure(error));
+            fates.lock()[number as usize] = error.map(|error| error.outcome());
+        };
+        self.run(join_all((0..count).map(write)), rng).await;
+        self.check(tally, key, &fates.into_inner()).await;
+    }
+
+    async fn fire(&self, tally: Tally, rng: &mut StdRng) {
+        let (key, count) = (fresh_keys(1).start, rng.random_range(1..Tally::MOST));
+        let mut fates = Vec::new();
+        for number in 0..count {
+            let result = self.db.fire(tally.text(), tally.values(key, number)).await;
+            fates.push(result.err().map(|error| error.outcome()));
+        }
+        _ = self.db.wait_fired().await;
+        for (number, fate) in (0..).zip(&mut fates) {
+            *fate = fate.or(self.given_up.lock().remove(&name_of(tally, key, number)));
+        }
+        let mut applied = self.check(tally, key, &fates).await;
+        applied.retain(|&number| fates[number as usize].is_none());
+        assert!(
+            applied.is_sorted(),
+            "fired writes were stored as {applied:?}"
+        );
+    }
+
+    /// `fates` has `None` for each write that succeeded.
+    async fn check(&self, tally: Tally, key: i32, fates: &[Option<Outcome>]) -> Vec<i32> {
+        let applied = loop {
+            match tally.applied(&self.db, key).await {
+                Ok(applied) => break applied,
+                Err(error) => self.note_failure(&error),
+            }
+            sleep(Duration::from_millis(50)).await;
+        };
+        for (number, fate) in (0..).zip(fates) {
+            let allowed = match fate {
+                None => 1..=1,
+                Some(Outcome::NotApplied) => 0..=0,
+                Some(Outcome::Unknown) => 0..=1,
+            };
+            let times = applied.iter().filter(|&&it| it == number).count();
+            assert!(
+                allowed.contains(&times),
+                "{tally:?} {key}: {fates:?}, but {applied:?}"
+            );
+        }
+        self.checked.fetch_add(fates.len() as u64, Relaxed);
+        applied
+    }
+}
+
+/// The values of a write, as they are serialised.
+fn name_of(tally: Tally, key: i32, number: i32) -> Vec<u8> {
+    let ints = match tally {
+        Tally::Counter => {
+            let operand = 1_i64 << (4 * number);
+            vec![8, (operand >> 32) as i32, operand as i32, 4, key]
+        }
+        Tally::List => vec![12, 1, 4, number, 4, key],
+    };
+    ints.into_iter().flat_map(i32::to_be_bytes).collect()
+}
+
+fn faults() -> Vec<Fault> {
+    vec![
+        Fault::Refuse(db_errors::overloaded()),
+        Fault::Refuse(db_errors::unavailable()),
+        Fault::Refuse(db_errors::is_bootstrapping()),
+        Fault::Refuse(db_errors::read_timeout()),
+        Fault::Refuse(db_errors::invalid()),
+        Fault::FailApplied(db_errors::write_timeout()),
+        Fault::FailApplied(db_errors::server_error()),
+        Fault::FailApplied(db_errors::overloaded()),
+        Fault::LoseRequest,
+        Fault::LoseReply,
+        Fault::DelayRequest(Duration::from_millis(30)),
+        Fault::DelayReply(Duration::from_millis(400)),
+        Fault::Disconnect,
+        Fault::DisconnectApplied,
+    ]
+}
+
+/// Gives the bytes in use on the heap after each minute, with the client at rest.
+pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Vec<usize> {
+    let seed = Seed::from_env();
+    let mut rng = seed.rng();
+    let tap = keyspace.tap().await;
+    let hasty = ExecutionProfile::builder()
+        .request_timeout(Some(TICK))
+        .build();
+    let session = connect(
+        tap.builder()
+            .default_execution_profile_handle(hasty.into_handle()),
+    )
+    .await;
+    let given_up = Arc::<Mutex<HashMap<_, _>>>::default();
+    let reports = Arc::clone(&given_up);
+    let report = move |write: FailedWrite| {
+        _ = reports
+            .lock()
+            .insert(write.values().as_bytes().to_vec(), write.outcome())
+    };
+    let world = Arc::new(World {
+        db: Client::builder(session).on_fire_failure(report).build(),
+        given_up,
+        is_over: false.into(),
+        checked: 0.into(),
+        failed: 0.into(),
+        cancelled: 0.into(),
+    });
+    let spawn = |_| tokio::spawn(Arc::clone(&world).caller(StdRng::from_rng(&mut rng)));
+    let callers: Vec<_> = (0..CALLERS).map(spawn).collect();
+
+    let (mut heap, mut fused, mut batches) = (Vec::new(), 0, 0);
+    for second in 1..=seconds {
+        let rate = *[0.005, 0.02, 0.02, 0.2].choose(&mut rng).unwrap();
+        let (mut dice, faults) = (StdRng::from_rng(&mut rng), faults());
+        tap.set_faults(move |_| {
+            faults
+                .choose(&mut dice)
+                .cloned()
+                .filter(|_| dice.random_bool(rate))
+        });
+        sleep(TICK).await;
+        for sent in tap.take() {
+            fused += usize::from(sent.kind == Kind::Execute && is_fused(&sent));
+            batches += usize::from(sent.is_batch());
+        }
+        let is_last = second == seconds || callers.iter().any(|caller| caller.is_finished());
+        if second % 60 == 0 || is_last {
+            tap.clear_faults();
+            let mut is_over = world.is_over.write().await;
+            *is_over = is_last;
+            eventually("no request is left", async || {
+                world.db.stats().in_flight == 0
+            })
+            .await;
+            sleep(TICK).await;
+            tap.take();
+            let counts = HEAP.stats();
+            heap.push(
+                counts
+                    .bytes_allocated
+                    .saturating_sub(counts.bytes_deallocated),
+            );
+        }
+        if is_last {
+            break;
+        }
+    }
+    join_all(callers).await.into_iter().for_each(Result::unwrap);
+
+    let stats = world.db.stats();
+    let [checked, failed, cancelled] =
+        [&world.checked, &world.failed, &world.cancelled].map(|count| count.load(Relaxed));
+    println!(
+        "{checked} checked, {failed} failed, {cancelled} cancelled, {fused} fused reads, {batches} batches; {stats:?}"
+    );
+    assert!(checked > 0 && fused > 0 && batches > 0);
+    assert_eq!(stats.fired_queued, stats.fired_stored + stats.fired_failed);
+    assert_eq!(stats.fired_pending, 0);
+    assert_eq!(*world.given_up.lock(), HashMap::new());
+    heap
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_soak_has_no_wrong_answer_and_leaves_no_caller_waiting() {
+    soak(shared_keyspace().await, 8).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: ten minutes"]
+async fn a_long_soak_keeps_memory_flat() {
+    /// A few bytes a query, for tables that have grown to their peak.
+    const SLACK: usize = 256 << 10;
+    let heap = soak(shared_keyspace().await, 600).await;
+    println!("bytes in use after each minute: {heap:?}");
+    let least = |minutes: &[usize]| *minutes.iter().min().unwrap();
+    assert!(least(&heap[7..]) <= least(&heap[..3]) + SLACK, "{heap:?}");
+}
