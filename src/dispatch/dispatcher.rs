@@ -112,7 +112,7 @@ impl Dispatcher {
         let Released { calls, fences } = self.waiting.advance(planner.now, &planner.limits);
         fences
             .into_iter()
-            .for_each(|epoch| self.ledger.close(epoch, false));
+            .for_each(|epoch| self.ledger.close(epoch));
         calls.into_iter().for_each(|call| self.queue(call));
         let mut moot = Vec::new();
         self.backlog.serve(planner, |mut request, slot| {
@@ -163,7 +163,7 @@ impl Dispatcher {
             .intake
             .call(ask, caller, rank, &self.shared.catalog.session, &self.ring);
         note_deadline(&mut self.next_expiry, &call);
-        if let Some(call) = self.waiting.admit(call) {
+        if let Some(call) = self.waiting.admit(call, &self.shared.catalog.session) {
             self.queue(call);
         }
     }
@@ -258,7 +258,7 @@ impl Dispatcher {
         let Released { calls, fences } = self.waiting.remove(is_unwanted, fences_too);
         fences
             .into_iter()
-            .for_each(|epoch| self.ledger.close(epoch, false));
+            .for_each(|epoch| self.ledger.close(epoch));
         removed.extend(calls);
         removed
     }

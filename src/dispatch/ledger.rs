@@ -85,8 +85,8 @@ impl Ledger {
     }
 
     /// Ends a write whose fate `wait_fired` does not report.
-    pub(super) fn close(&mut self, epoch: Epoch, is_lost: bool) {
-        self.end(epoch, is_lost.then_some(Outcome::Unknown));
+    pub(super) fn close(&mut self, epoch: Epoch) {
+        self.end(epoch, None);
     }
 
     fn end(&mut self, epoch: Epoch, loss: Option<Outcome>) {

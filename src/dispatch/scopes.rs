@@ -42,13 +42,16 @@ impl Ask {
     }
 
     /// What it touches, unless that could be anything.
-    pub(super) fn scopes(&self) -> Option<Scopes> {
+    pub(super) fn scopes(&self, session: &Session) -> Option<Scopes> {
         if let Some(scope) = self.scope() {
             return Some(smallvec![scope]);
         }
         let scopes = match &self.work {
             Work::Batch(user) => return user.scopes.as_deref().map(Scopes::from_slice),
-            Work::Text(statement) => named_in(&statement.contents, None),
+            Work::Text(statement) => named_in(
+                &statement.contents,
+                session.get_keyspace().as_deref().map(String::as_str),
+            ),
             Work::Prepared(statement) => {
                 let current =
                     (statement.origin.as_ref()).and_then(|origin| origin.keyspace.as_ref());

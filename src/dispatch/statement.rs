@@ -145,10 +145,10 @@ impl Known {
             is_qualified: outline.keyspace.is_some(),
             keyspace_id: hasher.hash_one(table.as_ref().map(TableSpec::ks_name)),
             table_id: table.as_ref().map(|spec| {
-                hasher.hash_one((
+                super::scopes::table_id(
                     spec.ks_name(),
                     found.map_or(spec.table_name(), |(_, (_, base))| base),
-                ))
+                )
             }),
             schema: found.ok().map(|(_, (found, _))| found.clone()),
             table,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use scylla::client::session::Session;
 
 use super::call::{Call, Caller};
 use super::planner;
@@ -51,7 +52,7 @@ impl Waiting {
     }
 
     /// Hands back a call that need not wait.
-    pub(super) fn admit(&mut self, call: Call) -> Option<Call> {
+    pub(super) fn admit(&mut self, call: Call, session: &Session) -> Option<Call> {
         let mut role = call.role;
         if role == Role::Read && self.order.is_clear() {
             return Some(call);
@@ -60,7 +61,7 @@ impl Waiting {
             self.order.admit(Entry::Call(call), role, scope);
             return None;
         }
-        let scopes = call.ask.scopes().unwrap_or_else(|| {
+        let scopes = call.ask.scopes(session).unwrap_or_else(|| {
             // DDL waits for every table, but every table should not wait for it.
             if role == Role::UnattendedWrite {
                 role = Role::AwaitedWrite;

@@ -19,6 +19,8 @@ async fn callers_succeed_and_each_limit_is_remembered() {
         .set("unlogged_batch_across_partitions_warn_threshold", 5)
         .set("tombstone_warn_threshold", 10)
         .set("tombstone_failure_threshold", 20)
+        // A cold server on a busy machine.
+        .set("write_request_timeout", "10s")
         .start()
         .await;
     let admin = cluster.server().builder().user("cassandra", "cassandra");

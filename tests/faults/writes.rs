@@ -195,3 +195,25 @@ async fn retries_of_fired_writes_back_off() {
     }
     rig.read_well(READ, keys).await;
 }
+
+#[tokio::test]
+async fn a_dropped_write_that_goes_as_text_still_precedes_later_calls() {
+    let rig = Rig::new().await;
+    let read = rig.prepare(READ, LONG).await;
+    let (key, mut is_first) = (fresh_keys(1).start, true);
+    // The prepare that waits for every node never ends, as if one were frozen.
+    rig.tap.set_faults(move |sent| match sent.kind {
+        Kind::Prepare => std::mem::take(&mut is_first).then_some(Fault::LoseRequest),
+        _ => (sent.text() == WRITE).then_some(Fault::DelayRequest(SHORT)),
+    });
+    tokio::select! {
+        biased;
+        () = eventually("it is sent", async || rig.db.stats().requests > 0) => {}
+        _ = rig.db.query(WRITE, (key, value(key))) => panic!("it is held up"),
+    }
+    let sent = rig.read_well(&read, [key]).await;
+    assert_eq!(
+        Vec::from_iter(sent.iter().map(|it| it.text())),
+        [WRITE, READ]
+    );
+}
