@@ -4,7 +4,7 @@ use std::alloc::System;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,7 +16,6 @@ use rand::{Rng, SeedableRng};
 use scylla::client::execution_profile::ExecutionProfile;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use testkit::{Fault, Keyspace, Kind, Seed, connect, db_errors};
-use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 
 use crate::rig::*;
@@ -36,8 +35,7 @@ struct World {
     db: Client,
     /// What the failure handler was told, by the bytes of the write's values.
     given_up: Arc<Mutex<HashMap<Vec<u8>, Outcome>>>,
-    /// Each caller reads it during a step, so whoever writes it has the client at rest.
-    is_over: RwLock<bool>,
+    is_over: AtomicBool,
     checked: AtomicU64,
     failed: AtomicU64,
     cancelled: AtomicU64,
@@ -45,11 +43,7 @@ struct World {
 
 impl World {
     async fn caller(self: Arc<Self>, mut rng: StdRng) {
-        loop {
-            let is_over = self.is_over.read().await;
-            if *is_over {
-                return;
-            }
+        while !self.is_over.load(Relaxed) {
             let tally = *[Tally::Counter, Tally::List].choose(&mut rng).unwrap();
             let mut step = pin!(async {
                 match rng.random_range(0..4) {
@@ -208,8 +202,17 @@ fn faults() -> Vec<Fault> {
     ]
 }
 
-/// Gives the bytes in use on the heap after each minute, with the client at rest.
-pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Vec<usize> {
+/// The bytes in use on the heap, once the tasks that are ending have ended.
+async fn heap_in_use() -> usize {
+    sleep(TICK).await;
+    let counts = HEAP.stats();
+    counts
+        .bytes_allocated
+        .saturating_sub(counts.bytes_deallocated)
+}
+
+/// Gives the client, at rest, and its tap.
+pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Rig {
     let seed = Seed::from_env();
     let mut rng = seed.rng();
     let tap = keyspace.tap().await;
@@ -239,8 +242,8 @@ pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Vec<usize> {
     let spawn = |_| tokio::spawn(Arc::clone(&world).caller(StdRng::from_rng(&mut rng)));
     let callers: Vec<_> = (0..CALLERS).map(spawn).collect();
 
-    let (mut heap, mut fused, mut batches) = (Vec::new(), 0, 0);
-    for second in 1..=seconds {
+    let (mut fused, mut batches) = (0, 0);
+    for _ in 0..seconds {
         let rate = *[0.005, 0.02, 0.02, 0.2].choose(&mut rng).unwrap();
         let (mut dice, faults) = (StdRng::from_rng(&mut rng), faults());
         tap.set_faults(move |_| {
@@ -254,29 +257,17 @@ pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Vec<usize> {
             fused += usize::from(sent.kind == Kind::Execute && is_fused(&sent));
             batches += usize::from(sent.is_batch());
         }
-        let is_last = second == seconds || callers.iter().any(|caller| caller.is_finished());
-        if second % 60 == 0 || is_last {
-            tap.clear_faults();
-            let mut is_over = world.is_over.write().await;
-            *is_over = is_last;
-            eventually("no request is left", async || {
-                world.db.stats().in_flight == 0
-            })
-            .await;
-            sleep(TICK).await;
-            tap.take();
-            let counts = HEAP.stats();
-            heap.push(
-                counts
-                    .bytes_allocated
-                    .saturating_sub(counts.bytes_deallocated),
-            );
-        }
-        if is_last {
+        if callers.iter().any(|caller| caller.is_finished()) {
             break;
         }
     }
+    tap.clear_faults();
+    world.is_over.store(true, Relaxed);
     join_all(callers).await.into_iter().for_each(Result::unwrap);
+    eventually("no request is left", async || {
+        world.db.stats().in_flight == 0
+    })
+    .await;
 
     let stats = world.db.stats();
     let [checked, failed, cancelled] =
@@ -288,7 +279,8 @@ pub(crate) async fn soak(keyspace: &Keyspace, seconds: usize) -> Vec<usize> {
     assert_eq!(stats.fired_queued, stats.fired_stored + stats.fired_failed);
     assert_eq!(stats.fired_pending, 0);
     assert_eq!(*world.given_up.lock(), HashMap::new());
-    heap
+    let db = world.db.clone();
+    Rig { tap, db }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -299,10 +291,18 @@ async fn a_short_soak_has_no_wrong_answer_and_leaves_no_caller_waiting() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: ten minutes"]
 async fn a_long_soak_keeps_memory_flat() {
-    /// A few bytes a query, for tables that have grown to their peak.
-    const SLACK: usize = 256 << 10;
-    let heap = soak(shared_keyspace().await, 600).await;
-    println!("bytes in use after each minute: {heap:?}");
-    let least = |minutes: &[usize]| *minutes.iter().min().unwrap();
-    assert!(least(&heap[7..]) <= least(&heap[..3]) + SLACK, "{heap:?}");
+    /// The client's caches and statements. A leak of a few bytes a query would exceed it.
+    const MOST_BYTES: usize = 512 << 10;
+    // The tap and the driver grow and shrink with each lost connection, so they are counted apart.
+    let keyspace = shared_keyspace().await;
+    let before = heap_in_use().await;
+    let Rig { tap, db } = soak(keyspace, 600).await;
+    let session = Arc::clone(db.session());
+    let with_client = heap_in_use().await;
+    drop(db);
+    let held = with_client.saturating_sub(heap_in_use().await);
+    drop((session, tap));
+    let left = heap_in_use().await.saturating_sub(before);
+    println!("the client held {held} bytes, and {left} were left behind");
+    assert!(held + left <= MOST_BYTES);
 }
