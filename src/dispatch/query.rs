@@ -31,7 +31,11 @@ impl Query {
     pub(crate) fn answer(mut self, batcher: &Batcher<Link>) -> Pending<'_> {
         let is_write = self.heir.is_some();
         let ask = self.ask_mut();
-        let scopes = is_write.then(|| ask.scopes()).flatten().unwrap_or_default();
+        let session = &batcher.backend().shared.catalog.session;
+        let scopes = is_write
+            .then(|| ask.scopes(session))
+            .flatten()
+            .unwrap_or_default();
         Pending {
             span: ask.span.clone(),
             watch: Watch {

@@ -11,7 +11,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use scylla::statement::Consistency::{self, One, Quorum};
 use scylla::statement::prepared::PreparedStatement;
-use testkit::{Cluster, ClusterBuilder, Keyspace, Sent};
+use testkit::{Cluster, ClusterBuilder, Fault, Keyspace, Sent};
 
 use crate::generated::reads_equal_the_plain_drivers;
 use crate::rig::*;
@@ -82,7 +82,16 @@ impl<'a> User<'a> {
     }
 
     async fn until_victim_is_connected(&self, is_connected: bool) {
+        // The proxy keeps the driver's connection to a dead node open, so the tap closes it.
+        let Rig { tap, db } = &self.rig;
+        tap.set_faults(move |sent| {
+            (sent.node == VICTIM && !is_connected).then_some(Fault::Disconnect)
+        });
         let holds = async || {
+            _ = db
+                .session()
+                .query_unpaged("SELECT key FROM system.local", ())
+                .await;
             let state = self.rig.db.session().get_cluster_state();
             let is_victim = |node: &&Arc<_>| self.keyspace.server().index_of(node) == VICTIM;
             state
@@ -94,6 +103,8 @@ impl<'a> User<'a> {
                 == is_connected
         };
         eventually("the driver has noticed", holds).await;
+        tap.clear_faults();
+        tap.take();
     }
 }
 

@@ -135,6 +135,8 @@ impl Three {
         let Rig { db, tap } = &single.rig;
         let lost = single.keys_by_fate().0[..10].to_vec();
         self.cluster.kill(VICTIM).await;
+        single.until_victim_is_connected(false).await;
+        quorum.until_victim_is_connected(false).await;
         let is_unavailable =
             |answer: &Answer| matches!(server_error(answer), Some(DbError::Unavailable { .. }));
         let witness = Client::new(db.session().clone());
