@@ -80,11 +80,11 @@ async fn rows_in_a_read(rig: &Rig) {
     let first = sizes(&rig.read_well(&read, 0..36).await);
     assert_eq!((first[0], first.len()), (36, 37));
 
+    assert_eq!(sizes(&rig.read_well(&read, 0..36).await), [18; 2]);
     let answers = read_all(&rig.db, &read, 0..36).await;
     assert_no_warning(&answers);
     assert_values(0..36, answers);
-    assert_eq!(sizes(&rig.tap.take_requests()), [18; 2]);
-    assert_eq!(sizes(&rig.read_well(&read, 0..36).await), [9; 4]);
+    assert_eq!(sizes(&rig.tap.take_requests()), [9; 4]);
 }
 
 async fn bytes_in_a_batch(rig: &Rig) {
@@ -108,9 +108,9 @@ async fn bytes_in_a_batch(rig: &Rig) {
 
 async fn partitions_in_a_batch(rig: &Rig) {
     let write = rig.prepare(WRITE, LONG).await;
+    assert_eq!(sizes(&rig.write_well(&write, fresh_keys(10)).await), [10]);
     assert_no_warning(&write_all(&rig.db, &write, fresh_keys(10)).await);
-    assert_eq!(sizes(&rig.tap.take_requests()), [10]);
-    assert_eq!(sizes(&rig.write_well(&write, fresh_keys(10)).await), [5, 5]);
+    assert_eq!(sizes(&rig.tap.take_requests()), [5, 5]);
 }
 
 async fn tombstones_in_one_partition(rig: &Rig) {
@@ -149,7 +149,6 @@ async fn tombstones_in_one_partition(rig: &Rig) {
     assert_eq!(Vec::from_iter(with_it.map(is_fused)), [true, false]);
 }
 
-/// Alone, none of these queries would have drawn one.
 #[track_caller]
 fn assert_no_warning(answers: &[Answer]) {
     for answer in answers {
