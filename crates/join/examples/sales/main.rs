@@ -2,7 +2,7 @@
 //! Each answer is checked against a plain computation in memory.
 //!
 //! ```sh
-//! scripts/with-cassandra cargo run --release -p query-group-join --example orders -- [ORDERS]
+//! scripts/with-cassandra cargo run --release -p query-group-join --example sales -- [ORDERS]
 //! ```
 
 mod data;
