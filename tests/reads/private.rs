@@ -7,7 +7,7 @@ use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use testkit::{Cluster, ClusterBuilder, Tap, connect};
 
-use crate::fixture::{Rig, each, is_fused};
+use crate::fixture::{Rig, each};
 
 async fn run_all(admin: &Session, statements: &[&str]) {
     for text in statements {
@@ -78,23 +78,18 @@ async fn guardrails_and_tombstone_limits_fail_no_caller_that_they_would_not_fail
             .await
             .unwrap();
     }
-    for (text, list, limit) in [
-        ("SELECT d FROM t WHERE k = ? AND c = 0 AND d = 0", 0, 5),
-        ("SELECT d FROM t WHERE k = 0 AND c = ? AND d = 0", 0, 8),
+    // Each list is over one of the guardrails, and its halves are not.
+    for (text, keys) in [
+        ("SELECT d FROM t WHERE k = ? AND c = 0 AND d = 0", 8),
+        ("SELECT d FROM t WHERE k = 0 AND c = ? AND d = 0", 16),
     ] {
-        assert_eq!(
-            rig.run(text, each(0..16)).await.fused_and_single(),
-            (1, 16),
-            "{text}"
-        );
-        let run = rig.run(text, each(0..16)).await;
-        assert!(
-            run.sent
-                .iter()
-                .all(|sent| is_fused(sent) && sent.values()[list].list().len() <= limit),
-            "{text}"
-        );
-        assert_eq!(run.sent.len(), 16usize.div_ceil(limit));
+        for requests in [(1, keys as usize), (2, 0)] {
+            assert_eq!(
+                rig.run(text, each(0..keys)).await.fused_and_single(),
+                requests,
+                "{text}"
+            );
+        }
     }
     assert_eq!(
         rig.run("SELECT d FROM t WHERE k = ?", each(2..6))
