@@ -12,8 +12,12 @@ pages! {
     readme: "../README.md",
     comparison: "../docs/comparison.md",
     design: "../docs/design.md",
+    flows: "../docs/flows.md",
     migrating: "../docs/migrating.md",
+    #[cfg(feature = "profile")]
+    profile: "../docs/profile.md",
     services: "../docs/services.md",
     settings: "../docs/settings.md",
     testing: "../docs/testing.md",
+    writes: "../docs/writes.md",
 }

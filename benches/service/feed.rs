@@ -1,5 +1,7 @@
 //! `service/feed`: the feed example over HTTP, against the same service on the plain driver.
 
+use std::collections::HashMap;
+
 use axum::extract::Path;
 use axum::{Json, Router, routing::get};
 use futures::future::join_all;
@@ -34,21 +36,20 @@ pub(crate) async fn run(bench: &Bench) {
         user: PlainStatement::new(&session, app::USER).await,
         likes: PlainStatement::new(&session, app::LIKES).await,
         viewed: PlainStatement::new(&session, app::VIEWED).await,
+        posts_in: PlainStatement::new(&session, social::POSTS_IN).await,
+        users_in: PlainStatement::new(&session, social::USERS_IN).await,
+        likes_in: PlainStatement::new(&session, social::LIKES_IN).await,
         views: Semaphore::new(PENDING_VIEWS as usize),
     });
-    let mut plain = Vec::new();
-    for way in Plain::ALL {
+    let side = |way: Option<Plain>| {
         let feed = move |Path(id)| service.feed(way, id);
         let router = Router::new().route("/feeds/{id}", get(feed));
         let stored = move || async move { drop(service.views.acquire_many(PENDING_VIEWS).await) };
-        plain.push(visitors(way.name(), router, stored).await);
-    }
-    row.run(
-        Contest::new(ours, plain)
-            .label("counted in pages")
-            .rounds(5),
-    )
-    .await;
+        visitors(way.map_or("IN", Plain::name), router, stored)
+    };
+    let plain = join_all(Plain::ALL.map(Some).map(side)).await;
+    let contest = Contest::new(ours, plain).by_hand(side(None).await);
+    row.run(contest.label("counted in pages").rounds(5)).await;
 }
 
 /// Asks for pages and checks them. A round lasts until its view counts are `stored`.
@@ -96,6 +97,9 @@ struct PlainService {
     user: PlainStatement,
     likes: PlainStatement,
     viewed: PlainStatement,
+    posts_in: PlainStatement,
+    users_in: PlainStatement,
+    likes_in: PlainStatement,
     views: Semaphore,
 }
 
@@ -113,14 +117,30 @@ impl PlainService {
         }
     }
 
-    async fn feed(&'static self, way: Plain, id: i32) -> Json<Vec<Post>> {
-        let ids = self.feed.read::<(i32,)>((id,)).await;
-        let posts: Vec<_> = ids.into_iter().map(|(id,)| self.post(id)).collect();
+    async fn posts_by_hand(&self, ids: &[i32]) -> Vec<Post> {
+        let (posts, likes) = tokio::join!(self.posts_in.read((ids,)), self.likes_in.read((ids,)));
+        let authors = Vec::from_iter(posts.iter().map(|post: &(i32, i32, String)| post.1));
+        let names = HashMap::<i32, String>::from_iter(self.users_in.read((authors,)).await);
+        let likes = HashMap::<i32, i64>::from_iter(likes);
+        let post = |(id, author, body)| Post {
+            id,
+            author: names[&author].clone(),
+            body,
+            likes: likes.get(&id).copied().unwrap_or(0),
+        };
+        posts.into_iter().map(post).collect()
+    }
+
+    /// With no `way`, it reads through hand-written `IN`s.
+    async fn feed(&'static self, way: Option<Plain>, id: i32) -> Json<Vec<Post>> {
+        let ids = Vec::from_iter(self.feed.read((id,)).await.into_iter().map(|(id,)| id));
+        let each = || Vec::from_iter(ids.iter().map(|&id| self.post(id)));
         let mut posts: Vec<Post> = match way {
-            Plain::Joined => join_all(posts).await,
-            Plain::Buffered => stream::iter(posts).buffer_unordered(128).collect().await,
-            Plain::Spawned => {
-                let tasks = join_all(posts.into_iter().map(tokio::spawn)).await;
+            None => self.posts_by_hand(&ids).await,
+            Some(Plain::Joined) => join_all(each()).await,
+            Some(Plain::Buffered) => stream::iter(each()).buffer_unordered(128).collect().await,
+            Some(Plain::Spawned) => {
+                let tasks = join_all(each().into_iter().map(tokio::spawn)).await;
                 tasks.into_iter().map(Result::unwrap).collect()
             }
         };

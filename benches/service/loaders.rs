@@ -13,7 +13,7 @@ use scylla::client::session::Session;
 
 use crate::app;
 use crate::schema::User;
-use crate::social::PlainStatement;
+use crate::social::{LIKES_IN, POSTS_IN, PlainStatement, USERS_IN};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tuning {
@@ -31,9 +31,9 @@ pub(crate) async fn schema(
     let prepare = |text| PlainStatement::new(session, text);
     let store = Store {
         feeds: prepare("SELECT id, post FROM feeds WHERE id IN ? PER PARTITION LIMIT 20").await,
-        posts: prepare("SELECT id, author, body FROM posts WHERE id IN ?").await,
-        users: prepare("SELECT id, name FROM users WHERE id IN ?").await,
-        likes: prepare("SELECT post, likes FROM likes WHERE post IN ?").await,
+        posts: prepare(POSTS_IN).await,
+        users: prepare(USERS_IN).await,
+        likes: prepare(LIKES_IN).await,
     };
     let mut loader = DataLoader::new(store, tokio::spawn);
     let mut feed = Some(prepare(app::FEED).await);

@@ -16,9 +16,21 @@ use crate::data;
 pub(crate) const FEEDS: i32 = 2_500;
 pub(crate) const KEYS: usize = (FEEDS * data::PAGE) as usize;
 
+/// The examples' reads, as hand-written `IN`s.
+pub(crate) const POSTS_IN: &str = "SELECT id, author, body FROM posts WHERE id IN ?";
+pub(crate) const USERS_IN: &str = "SELECT id, name FROM users WHERE id IN ?";
+pub(crate) const LIKES_IN: &str = "SELECT post, likes FROM likes WHERE post IN ?";
+
 pub(crate) async fn session() -> Arc<Session> {
-    let fill = async |session| data::fill(&Client::new(session), FEEDS).await.unwrap();
-    let keyspace = Keyspace::kept("social", 1, data::TABLES, fill).await;
+    let fill = async |session: Arc<Session>| {
+        // Keeps the rows in the memtable, as for the other reads. Dropping any table flushes every
+        // table that the commit log holds writes of.
+        let name = session.get_keyspace().unwrap();
+        let alter = format!("ALTER KEYSPACE {name} WITH durable_writes = false");
+        session.query_unpaged(alter, ()).await.unwrap();
+        data::fill(&Client::new(session), FEEDS).await.unwrap();
+    };
+    let keyspace = Keyspace::kept("feeds", 1, data::TABLES, fill).await;
     keyspace.session().await
 }
 
