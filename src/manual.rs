@@ -11,6 +11,8 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     comparison: "../docs/comparison.md",
+    clusters: "../docs/clusters.md",
+    fusion: "../docs/fusion.md",
     design: "../docs/design.md",
     flows: "../docs/flows.md",
     migrating: "../docs/migrating.md",
