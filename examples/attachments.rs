@@ -1,7 +1,7 @@
 //! Orders with very uneven numbers of attachments, the largest last, read eight at a time.
 //!
 //! ```sh
-//! scripts/with-cassandra cargo run --release --example orders
+//! scripts/with-cassandra cargo run --release --example attachments
 //! ```
 
 use std::time::{Duration, Instant};
