@@ -62,7 +62,8 @@ async fn show(way: &str, run: impl Future<Output = Result<Vec<i32>, Error>>) -> 
             .into_iter()
             .eq((0..ORDERS).map(|order| order * attachments(order)))
     );
-    println!("{way:<28} {:>7} {:>8.0?}", counts.flushes, start.elapsed());
+    let millis = start.elapsed().as_millis();
+    println!("{way:<28} {:>7} {millis:>5} ms", counts.flushes);
     Ok(())
 }
 
