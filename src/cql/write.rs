@@ -26,7 +26,7 @@ pub(crate) struct WriteShape {
     pub(crate) rows: Rows,
     pub(crate) touches_statics: bool,
     pub(crate) is_counter: bool,
-    /// The markers that counters are changed by. Empty unless every change is a plain marker.
+    /// The markers that counters are changed by. Empty unless its calls can be added up.
     pub(crate) amounts: Vec<usize>,
     /// Whether applying it twice leaves what applying it once does.
     pub(crate) is_repeatable: bool,
@@ -78,7 +78,10 @@ impl WriteShape {
         let amounts: Option<_> = outline.items.iter().map(|item| item.amount).collect();
         Ok(Self {
             rows,
-            amounts: amounts.filter(|_| is_counter).unwrap_or_default(),
+            // With `now()` in the key, calls with equal values change different counters.
+            amounts: amounts
+                .filter(|_| is_counter && !outline.is_volatile)
+                .unwrap_or_default(),
             touches_statics: !is_counter && written.iter().any(|column| column.is_static),
             is_counter,
             is_repeatable: !is_counter

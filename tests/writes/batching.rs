@@ -128,6 +128,17 @@ async fn only_small_bound_increments_of_one_counter_are_added_up() {
 }
 
 #[tokio::test]
+async fn increments_of_counters_keyed_by_now_are_not_added_up() {
+    const TALLY: &str = "UPDATE tallies SET n = n + ? WHERE k = ? AND at = now()";
+    let bed = Bed::new(&[TALLY]).await;
+    all([1, 2, 3].map(|n| bed.db.query(TALLY, (Counter(n), bed.k)))).await;
+    let tallies = "SELECT cast(n AS bigint) FROM tallies WHERE k = ?";
+    let tallies = select::<(i64,)>(&bed.plain, tallies, (bed.k,)).await;
+    assert_eq!(tallies, [(1,), (2,), (3,)]);
+    assert_eq!(bed.sent(), [(CounterBatch, 3)]);
+}
+
+#[tokio::test]
 async fn tables_with_one_partition_key_share_a_batch_but_counters_do_not() {
     const EVENT: &str = "INSERT INTO events (k, at, a) VALUES (?, now(), ?)";
     let bed = Bed::new(&[APPEND, EVENT, INCREMENT]).await;

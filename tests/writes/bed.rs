@@ -29,6 +29,7 @@ pub(crate) async fn keyspace() -> &'static Keyspace {
         "CREATE TABLE t (k int, c int, a int, b int, s int static, v text, l list<int>, \
          tags set<int>, m map<bigint, bigint>, p point, PRIMARY KEY (k, c))",
         "CREATE TABLE counts (k int, c int, n counter, PRIMARY KEY (k, c))",
+        "CREATE TABLE tallies (k int, at timeuuid, n counter, PRIMARY KEY (k, at))",
         "CREATE TABLE events (k int, at timeuuid, a int, PRIMARY KEY (k, at))",
         "CREATE TABLE base (k int PRIMARY KEY, a int)",
         "CREATE MATERIALIZED VIEW by_a AS SELECT a, k FROM base \
