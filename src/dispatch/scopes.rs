@@ -93,13 +93,19 @@ fn named_in(text: &str, keyspace: Option<&str>) -> Option<Vec<Scope>> {
     if matches!(Verb::of(text), Verb::Select | Verb::Other) {
         return None;
     }
-    let whole = |(given, table): (Option<String>, String)| {
-        Some(Scope {
-            table: table_id(given.as_deref().or(keyspace)?, &table),
+    let mut scopes = Vec::new();
+    for (given, table) in written_tables(text) {
+        let whole = |keyspace: &str| Scope {
+            table: table_id(keyspace, &table),
             token: None,
-        })
-    };
-    written_tables(text).map(whole).collect()
+        };
+        match given {
+            Some(given) => scopes.push(whole(&given)),
+            // The session keeps the name as it was typed, and not whether its case counts.
+            None => scopes.extend([whole(keyspace?), whole(&keyspace?.to_ascii_lowercase())]),
+        }
+    }
+    Some(scopes)
 }
 
 fn disjoint(mut scopes: Vec<Scope>) -> Vec<Scope> {

@@ -7,7 +7,9 @@ use scylla::value::Counter;
 use testkit::Kind::{CounterBatch, Execute, UnloggedBatch};
 use testkit::{Cluster, Fault, db_errors};
 
-use crate::bed::{APPEND, Bed, GET, INCREMENT, LATE, SET, recording, select, singles, until};
+use crate::bed::{
+    APPEND, Bed, GET, INCREMENT, LATE, SET, keyspace, recording, select, singles, until,
+};
 
 /// Fires texts whose one marker is the partition key, and waits for them.
 async fn fire_in_turn(texts: &[&str]) -> Bed {
@@ -172,6 +174,26 @@ async fn a_literal_key_and_a_bound_one_are_the_same_partition() {
     let text = format!("UPDATE t SET a = 3 WHERE k = {} AND c = 1", bed.k);
     bed.db.fire(text, ()).await.unwrap();
     assert_eq!(bed.get(1).await, Some(3));
+}
+
+#[tokio::test]
+async fn a_batch_of_plain_text_waits_however_the_keyspace_was_typed() {
+    let bed = Bed::new(&[]).await;
+    let typed = keyspace().await.name().to_uppercase();
+    bed.db.session().use_keyspace(typed, false).await.unwrap();
+    bed.db.explain(SET).await.unwrap();
+    bed.tap.take();
+    bed.tap.fail_next(1, LATE);
+    bed.fire_set(1, 9).await;
+    until(|| !bed.sent().is_empty()).await;
+    let mut batch = Batch::default();
+    batch.append_statement(&*format!(
+        "UPDATE t SET a = 1 WHERE k = {} AND c = 1",
+        bed.k
+    ));
+    bed.db.batch(&batch, ((),)).await.unwrap();
+    bed.db.wait_fired().await.unwrap();
+    assert_eq!(bed.stored::<(i32,)>("a").await, [(1,)]);
 }
 
 #[tokio::test]
