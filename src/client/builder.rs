@@ -44,7 +44,7 @@ impl ClientBuilder {
 
     /// The bound, in bytes, on the fired writes held in memory. The default is 32 MiB.
     ///
-    /// A write counts as its values and about 700 bytes more.
+    /// A write counts as its text, its values and about 600 bytes more.
     pub fn fire_buffer(mut self, bytes: usize) -> Self {
         self.fire_buffer = bytes.min(tokio::sync::Semaphore::MAX_PERMITS);
         self

@@ -113,12 +113,13 @@ impl Client {
         }
         let values =
             BoundValues::exactly(statement.driver.get_variable_col_specs().as_slice(), values)?;
-        let (bytes, buffer) = (buffer_charge(&values), self.shared().buffer_bytes);
+        let text = statement.driver.get_statement();
+        let (bytes, buffer) = (buffer_charge(text, &values), self.shared().buffer_bytes);
         let bytes = u32::try_from(bytes)
             .ok()
             .filter(|_| bytes <= buffer)
             .ok_or_else(|| Error::too_large(bytes, buffer))?;
-        let span = spans::query(statement.driver.get_statement());
+        let span = spans::query(text);
         span.record("fired", true);
         Ok((
             self.ask(Work::Prepared(Arc::clone(statement)), values, now(), &span),

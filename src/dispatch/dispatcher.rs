@@ -102,6 +102,8 @@ impl Dispatcher {
         };
         while self.send_what_can_go(&planner) {}
         self.ledger.free_buffer();
+        // `close` gives up only the writes that it found.
+        self.has_given_up &= !self.ledger.is_empty();
         if self.holds_nothing() {
             self.next_expiry = None;
         }
@@ -113,7 +115,11 @@ impl Dispatcher {
         fences
             .into_iter()
             .for_each(|epoch| self.ledger.close(epoch));
-        calls.into_iter().for_each(|call| self.queue(call));
+        for call in calls {
+            // A sweep does not see the calls that are on their way out of waiting.
+            note_deadline(&mut self.next_expiry, &call);
+            self.queue(call);
+        }
         let mut moot = Vec::new();
         self.backlog.serve(planner, |mut request, slot| {
             moot.extend(

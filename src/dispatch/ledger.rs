@@ -12,13 +12,14 @@ use crate::group::TARGET;
 use crate::plan::{Claim, Epoch, Epochs, Losses};
 use crate::{BoundValues, Error, FailedWrite, Outcome};
 
-/// The bytes of the fire buffer that a write with these values takes.
-pub(crate) fn buffer_charge(values: &BoundValues) -> usize {
+/// The bytes of the fire buffer that a write with this text and these values takes.
+pub(crate) fn buffer_charge(text: &str, values: &BoundValues) -> usize {
     // Twice, for its share of its lane and of the queues that it passes through. A statement
-    // with settings of its own is copied for each write.
+    // with settings of its own is copied for each write, and one with literals may be its alone.
     2 * (size_of::<Call>() + size_of::<Claim>())
         + size_of::<Ask>()
         + size_of::<Prepared>()
+        + text.len()
         + values.as_bytes().len()
 }
 
@@ -136,7 +137,7 @@ impl Ledger {
             }
             Caller::Fired(epoch) => {
                 let loss = failure.as_ref().map(Error::outcome);
-                self.freed_bytes += buffer_charge(&call.ask.values);
+                self.freed_bytes += buffer_charge(call.ask.work.text(), &call.ask.values);
                 self.shared.counters.fired_pending.lower(1);
                 match failure {
                     None => self.shared.counters.fired_stored.add(1),

@@ -1,12 +1,14 @@
-//! The bound on the memory of fired writes.
+//! The bounds on the memory of fired writes, and on requests in flight.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::join_all;
 use query_group::{Client, ErrorKind, Outcome};
 use scylla::statement::unprepared::Statement;
 use testkit::Fault;
+use tokio::task::unconstrained;
 use tokio::time::timeout;
 
 use crate::bed::{Bed, GET, SET, fresh_keys, keyspace, select, until};
@@ -58,6 +60,11 @@ async fn a_write_larger_than_the_buffer_is_refused() {
     for result in [
         db.fire(TEXT, &values).await,
         db.try_fire(&statement, &values),
+        db.fire(
+            TEXT.replacen('?', &format!("'{}'", values.0), 1),
+            (bed.k, 1),
+        )
+        .await,
     ] {
         let error = result.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TooLarge);
@@ -65,6 +72,44 @@ async fn a_write_larger_than_the_buffer_is_refused() {
             error.to_string().contains("fire buffer of 10000 bytes"),
             "{error}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_write_counts_as_its_text_its_values_and_about_600_bytes() {
+    const WRITES: usize = 100;
+    let bed = Bed::new(&[]).await;
+    let db = Client::builder(bed.plain.clone())
+        .fire_buffer(WRITES * (SET.len() + 3 * 8 + 600))
+        .build();
+    let set = bed.prepare(SET).await;
+    let accepted = (0..)
+        .take_while(|&c| db.try_fire(&set, (1, bed.k, c)).is_ok())
+        .count();
+    assert!(accepted.abs_diff(WRITES) <= WRITES / 10, "{accepted}");
+    db.wait_fired().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_write_that_waits_for_a_slot_ends_with_its_timeout() {
+    const SWAP: &str = "UPDATE t SET a = 1 WHERE k = ? AND c = 1 IF EXISTS";
+    const SLOTS: i32 = 1_000;
+    const SHORT: Duration = Duration::from_millis(10);
+    let bed = Bed::new(&[SET, SWAP]).await;
+    bed.tap.fail_next(usize::MAX, Fault::LoseRequest);
+    let late = async {
+        until(|| bed.db.stats().in_flight == SLOTS as u64).await;
+        let mut set = Statement::new(SET);
+        set.set_request_timeout(Some(SHORT));
+        let mut write = pin!(bed.db.query(set, (1, bed.k, 1)));
+        assert!(unconstrained(&mut write).now_or_never().is_none());
+        // The dispatcher meets it in a round that looks for expired calls.
+        std::thread::sleep(SHORT);
+        timeout(Duration::from_secs(5), write).await
+    };
+    tokio::select! {
+        _ = join_all((1..=SLOTS).map(|i| bed.db.query(SWAP, (bed.k + i,)))) => panic!("they are lost"),
+        ended = late => assert_eq!(ended.unwrap().unwrap_err().outcome(), Outcome::NotApplied),
     }
 }
 

@@ -125,6 +125,20 @@ async fn close_waits_for_a_dropped_write_but_not_for_ever() {
 }
 
 #[tokio::test]
+async fn after_close_has_given_up_an_invalid_dropped_write_still_fails_alone() {
+    const EXPIRING: &str = "UPDATE t USING TTL ? SET a = 1 WHERE k = ? AND c = ?";
+    let bed = Bed::new(&[SET, EXPIRING]).await;
+    bed.tap.fail_next(1, Fault::LoseRequest);
+    bed.fire_set(0, 1).await;
+    until(|| !bed.sent().is_empty()).await;
+    bed.db.close(Duration::ZERO).await.unwrap_err();
+    let writes = [(0, 1), (-1, 2), (0, 3)].map(|(ttl, c)| bed.db.query(EXPIRING, (ttl, bed.k, c)));
+    abandon(futures::future::join_all(writes), true).await;
+    bed.db.wait_fired().await.unwrap();
+    assert_eq!(bed.stored::<(i32,)>("c").await, [(1,), (3,)]);
+}
+
+#[tokio::test]
 async fn dropping_the_last_client_drains_in_the_background_and_then_lets_go_of_the_session() {
     let Bed {
         db,
