@@ -10,11 +10,11 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
-    comparison: "../docs/comparison.md",
     clusters: "../docs/clusters.md",
-    fusion: "../docs/fusion.md",
+    comparison: "../docs/comparison.md",
     design: "../docs/design.md",
     flows: "../docs/flows.md",
+    fusion: "../docs/fusion.md",
     migrating: "../docs/migrating.md",
     #[cfg(feature = "profile")]
     profile: "../docs/profile.md",

@@ -130,8 +130,7 @@ async fn failures_are_marked_and_bound_values_never_recorded() {
         Vec::from_iter(seen.named(name).iter().map(is_marked))
     };
     assert_eq!(failed("request"), [false, false, true, true]);
-    assert_eq!(failed("query")[..3], [false, false, true]);
-    assert_eq!(failed("query").last(), Some(&true), "the fired write");
+    assert_eq!(failed("query"), [false, false, true, true, true, true]);
     assert_eq!(seen.named("event").len(), 1, "the lost write is logged");
     let everything = format!("{:#?}", seen.all());
     assert!(!everything.contains(SECRET), "{everything}");
