@@ -32,7 +32,7 @@ struct Loaded {
 async fn load(total: u64) -> &'static Loaded {
     let half_day = 720 * MINUTE;
     let nth = move |n| match n {
-        _ if n % (total / DUE) == 0 => task(n, the_minute(), MINUTE),
+        _ if n * DUE % total < DUE => task(n, the_minute(), MINUTE),
         _ if n % 2 == 0 => task(n, the_minute() - half_day, half_day),
         _ => task(n, the_minute() + MINUTE, half_day),
     };
