@@ -1,7 +1,9 @@
 //! Point reads, on one node and on three.
 
+use std::time::Duration;
+
 use futures::FutureExt;
-use query_group::grouped;
+use query_group::{DEFAULT_PATIENCE, grouped};
 use rand::rngs::StdRng;
 use testkit::bench::{BUSY, Bench, Contest, LONE, Side};
 
@@ -79,7 +81,14 @@ pub(crate) async fn run(bench: &Bench) {
             .await;
     }
     if let Some(row) = bench.row("reads/uneven", 0.9) {
-        row.run(uneven::contest().await).await;
+        row.run(uneven::contest(DEFAULT_PATIENCE).await).await;
+    }
+    if let Some(mut row) = bench.row("reads/patience", None) {
+        for millis in [0, 1, 2, 5, 1_000] {
+            let contest = uneven::contest(Duration::from_millis(millis)).await;
+            row.variant(contest.label(format!("{millis} ms"))).await;
+        }
+        row.finish();
     }
     if let Some(row) = bench.row("sstables/partitions", None) {
         row.run(partitions(Table::flushed, BUSY, 64, 64).await)

@@ -1,6 +1,6 @@
 //! Chains of reads among which a few are slow, and must not hold up the rest.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use query_group::Client;
@@ -54,14 +54,15 @@ fn slow_key(key: i32) -> i32 {
     partition * WIDTH + SLOW_ROWS + key % (WIDTH - SLOW_ROWS)
 }
 
-pub(crate) async fn contest() -> Contest {
+pub(crate) async fn contest(patience: Duration) -> Contest {
     // One client serves both tables, so the second is named with its keyspace.
     let points = POINTS.keyspace().await;
     let wide = WIDE.keyspace().await;
     let builder = points
         .builder()
         .keyspaces_to_fetch([points.name(), wide.name()]);
-    let client = Client::new(testkit::connect(builder).await);
+    let session = testkit::connect(builder).await;
+    let client = Client::builder(session).patience(patience).build();
     let quick = PARTITION.open_on(client.clone()).await;
     let text = SLOW
         .text

@@ -50,6 +50,7 @@ num_tokens: $tokens
 auto_bootstrap: false
 auto_snapshot: false
 materialized_views_enabled: true
+prepared_statements_cache_size: 64MiB
 END
     # The ring has 2^64 tokens, which overflows the shell's integers; half of it does not.
     local half=9223372036854775807
