@@ -75,7 +75,7 @@ impl Schedule {
         edit(&mut task);
         require(task.id == id, "a task's id", "left as it is by `change`")?;
         // Stamped just after what was read, it loses to every write made since.
-        self.put(task, Some(row.written + 1)).await?;
+        self.put(task, Some((row.written + 1) | 1)).await?;
         Ok(true)
     }
 

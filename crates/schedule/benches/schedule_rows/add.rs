@@ -25,7 +25,8 @@ impl ByDriver {
     async fn new(session: Arc<Session>) -> Self {
         let hint = "INSERT INTO schedule_index (schedule, shard, bucket, at, tag, id) \
                     VALUES (?, ?, ?, ?, ?, ?)";
-        let task = "INSERT INTO schedule_tasks (schedule, id, task) VALUES (?, ?, ?)";
+        let task =
+            "INSERT INTO schedule_tasks (schedule, id, task) VALUES (?, ?, ?) USING TIMESTAMP ?";
         let marks = "SELECT closed, done, swept, reviewed FROM schedule_shards \
                      WHERE schedule = ? AND shard = ?";
         Self {
@@ -53,7 +54,12 @@ impl ByDriver {
             cron: None,
             zone: None,
         };
-        let row = (name, &task.id, record);
+        let row = (
+            name,
+            &task.id,
+            record,
+            timestamp(SystemTime::now()).0 * 1_000,
+        );
         session.execute_unpaged(&self.task, row).await.unwrap();
         let marks = session.execute_unpaged(&self.marks, (name, shard)).await;
         assert_eq!(marks.unwrap().into_rows_result().unwrap().rows_num(), 0);

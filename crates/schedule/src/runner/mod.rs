@@ -135,7 +135,7 @@ impl Runner {
     /// The most tasks that are handed on but not yet recorded as dealt with. By default 32,768.
     ///
     /// It bounds memory, and what is delivered twice when a runner dies. A task counts once more
-    /// for each 2 KiB of its payload.
+    /// for each 2 KiB of its payload. Each shard held reads up to 256 tasks beyond it.
     pub fn window(mut self, tasks: usize) -> Self {
         self.settings.window = tasks;
         self

@@ -5,6 +5,7 @@ use query_group::Error;
 use scylla::response::PagingState;
 use tokio::select;
 use tokio::sync::watch;
+use uuid::Uuid;
 
 use super::run::Run;
 use crate::store::{Index, Mark, Paged, ParkedEntry, Position, Shard};
@@ -69,13 +70,23 @@ async fn remove_delivered(run: &Run, shard: Shard, bucket: Millis) {
         for receipt in receipts {
             // Stamped as the delivered version was, the delete spares an id that was added again.
             let tasks = &receipt.tasks;
-            run.persist_each(tasks, |(_, id, at)| store.delete_task(id, Some(*at)))
-                .await;
+            run.persist_each(tasks, |(version, id, at)| {
+                remove_task(run, id, *version, *at)
+            })
+            .await;
             run.persist_each(&receipt.detours, |ended| store.delete_detour(*ended))
                 .await;
             run.counters.removed.add(tasks.len());
         }
     }
+}
+
+async fn remove_task(run: &Run, id: &str, version: Uuid, written: i64) -> Result<(), Error> {
+    // Two changes can share a timestamp, which is then odd, and the other may have won.
+    if written % 2 == 1 && run.store.current_task(id, version).await?.is_none() {
+        return Ok(());
+    }
+    run.store.delete_task(id, Some(written)).await
 }
 
 async fn carry_parked_forward(run: &Run, shard: Shard, bucket: Millis) {

@@ -76,7 +76,13 @@ impl Store {
         if wanted > Millis::now() + LEAD {
             return Ok(wanted);
         }
-        Ok(wanted.max(self.marks(shard).await?.closed + LEAD))
+        let open = self.marks(shard).await?.closed + LEAD;
+        // With no runner the mark stands still, and overdue tasks would pile up in its one partition.
+        Ok(if wanted >= open {
+            wanted
+        } else {
+            open.max(Millis::now() - self.layout.bucket)
+        })
     }
 
     /// Not enough by itself: [`Store::keep_ahead`] has to follow.

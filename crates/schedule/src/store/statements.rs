@@ -25,11 +25,9 @@ macro_rules! statements {
 
 statements! {
     read_task: "SELECT task, writetime(task) FROM {ks}.schedule_tasks WHERE {task}",
-    write_task: "INSERT INTO {ks}.schedule_tasks (schedule, id, task) VALUES (?, ?, ?)",
-    write_task_at: "INSERT INTO {ks}.schedule_tasks (schedule, id, task) VALUES (?, ?, ?) \
+    write_task: "INSERT INTO {ks}.schedule_tasks (schedule, id, task) VALUES (?, ?, ?) \
         USING TIMESTAMP ?",
-    delete_task: "DELETE FROM {ks}.schedule_tasks WHERE {task}",
-    delete_task_at: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
+    delete_task: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
 
     write_hint: "INSERT INTO {ks}.schedule_index (schedule, shard, bucket, at, tag, id, retry) \
         VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -1,6 +1,7 @@
 //! Task rows: one partition for each id.
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
@@ -70,6 +71,18 @@ pub(crate) struct Row {
     pub(crate) written: i64,
 }
 
+/// Rising and even: odd timestamps are those of `change`.
+///
+/// Calls in turn go to different coordinators, whose clocks count milliseconds and disagree, so
+/// their timestamps could put a `cancel` after the `add` that followed it.
+fn next_timestamp() -> i64 {
+    static LAST: Mutex<i64> = Mutex::new(0);
+    let now = chrono::Utc::now().timestamp_micros();
+    let mut last = LAST.lock();
+    *last = (now & !1).max(*last + 2);
+    *last
+}
+
 impl Store {
     pub(crate) async fn task(&self, id: &str) -> Result<Option<Row>> {
         let rows = self.db.query(&self.cql.read_task, (&self.name, id)).await?;
@@ -83,26 +96,22 @@ impl Store {
         Ok(row.filter(|row| row.record.version == version))
     }
 
-    /// Without a `timestamp`, the session's clock decides.
+    /// Without a `timestamp`, it comes after this process's earlier writes.
     pub(crate) async fn write_task(
         &self,
         id: &str,
         record: &Record,
         timestamp: Option<i64>,
     ) -> Result<()> {
-        let (cql, name) = (&self.cql, &self.name);
-        match timestamp {
-            None => self.write(&cql.write_task, (name, id, record)).await,
-            Some(at) => self.write(&cql.write_task_at, (name, id, record, at)).await,
-        }
+        let at = timestamp.unwrap_or_else(next_timestamp);
+        self.write(&self.cql.write_task, (&self.name, id, record, at))
+            .await
     }
 
     /// With a `timestamp`, it spares a task that was written later.
     pub(crate) async fn delete_task(&self, id: &str, timestamp: Option<i64>) -> Result<()> {
-        let (cql, name) = (&self.cql, &self.name);
-        match timestamp {
-            None => self.write(&cql.delete_task, (name, id)).await,
-            Some(at) => self.write(&cql.delete_task_at, (at, name, id)).await,
-        }
+        let at = timestamp.unwrap_or_else(next_timestamp);
+        self.write(&self.cql.delete_task, (at, &self.name, id))
+            .await
     }
 }

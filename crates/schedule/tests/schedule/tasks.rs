@@ -152,3 +152,35 @@ async fn every_call_can_be_spawned() {
     };
     assert_eq!(tokio::spawn(calls).await.unwrap().unwrap(), None);
 }
+
+#[tokio::test]
+async fn calls_in_turn_are_ordered_by_no_servers_clock() {
+    let site = Site::new().await;
+    let (tap, schedule) = site.tapped().await;
+    tap.take();
+    schedule.cancel("x").await.unwrap();
+    schedule
+        .add(task("x", "a", When::at(far(0))))
+        .await
+        .unwrap();
+    for _ in 0..2 {
+        assert!(schedule.change("x", |_| {}).await.unwrap());
+    }
+    let sent = tap.take_requests();
+    let timestamps: Vec<_> = (sent.iter())
+        .filter(|sent| sent.text().contains("schedule_tasks") && sent.text().contains("USING"))
+        .map(|sent| {
+            sent.values()[if sent.text().starts_with("DELETE") {
+                0
+            } else {
+                3
+            }]
+            .bigint()
+        })
+        .collect();
+    let [cancelled, added, first, second] = timestamps[..] else {
+        panic!("{timestamps:?}")
+    };
+    assert!(cancelled < added && added % 2 == 0);
+    assert_eq!([first, second], [added + 1, added + 3]);
+}
