@@ -81,7 +81,9 @@ impl Client {
                 };
             }
         };
-        let task = tokio::spawn(fetch.in_current_span()).abort_handle();
+        // A span of its own, so that fetching does not prolong the caller's.
+        let span = tracing::debug_span!(target: crate::group::TARGET, "stream");
+        let task = tokio::spawn(fetch.instrument(span)).abort_handle();
         LaterPages { pages, task }
     }
 }

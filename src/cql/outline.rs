@@ -152,6 +152,18 @@ impl Outline {
         }
     }
 
+    /// Whether it has an `IN` of its own.
+    pub(super) fn has_list(&self) -> bool {
+        self.relations
+            .iter()
+            .any(|relation| relation.test == Test::Among)
+    }
+
+    /// Whether it may sort several partitions, which Cassandra refuses to page.
+    pub(crate) fn sorts_a_list(&self) -> bool {
+        self.order_by.is_some() && self.has_list()
+    }
+
     fn meet(&mut self, obstacle: Reason) {
         self.obstacle.get_or_insert(obstacle);
     }

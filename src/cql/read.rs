@@ -33,6 +33,8 @@ pub(crate) struct ReadShape {
     pub(super) is_point: bool,
     /// Whether it could still be valid if the table had another partition key.
     pub(crate) names_several_columns: bool,
+    /// Whether it has an `IN` of its own.
+    pub(crate) has_list: bool,
     fixed_limit: Option<usize>,
     limit_markers: Vec<usize>,
     markers: usize,
@@ -65,6 +67,7 @@ impl ReadShape {
                 .filter(|relation| relation.test != Test::Range)
                 .count()
                 > 1,
+            has_list: outline.has_list(),
             fixed_limit: None,
             limit_markers: Vec::new(),
             markers: outline.markers,

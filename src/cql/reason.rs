@@ -74,7 +74,7 @@ impl fmt::Display for Reason {
                  restrict only primary key columns, in their order"
             }
             Self::NoPartition => "it does not name one partition; give each partition key column as `= ?`",
-            Self::NoKeyMarker => "its key is all literals; bind the part that varies as `= ?`",
+            Self::NoKeyMarker => "no key column is bound by itself as `= ?`; bind the part that varies that way",
             Self::KeyType => {
                 "its bound key columns have several encodings of one value \
                  (such as decimal, set or map), so rows cannot be matched to callers"
@@ -87,7 +87,8 @@ impl fmt::Display for Reason {
             Self::NotPrepared => "the server has not prepared its fused form",
             Self::AcrossPartitionsOff => {
                 "it could fuse only across partitions, which is off here; \
-                 see `ClientBuilder::fuse_across_partitions`"
+                 see `ClientBuilder::fuse_across_partitions`; \
+                 on ScyllaDB, a read with ORDER BY never crosses partitions"
             }
             Self::Consistency => "its consistency level (SERIAL, LOCAL_SERIAL, or ANY for a counter) needs a request of its own",
             Self::Observed => "driver tracing or a history listener follows one request; turn it off to fuse",

@@ -128,11 +128,7 @@ fn is_unpaged(outline: &Outline, table: Option<&Table>) -> bool {
             .any(|relation| relation.columns.contains(&column.name) && is_wanted(&relation.test))
     };
     let Some(table) = table else {
-        return outline.order_by.is_some()
-            && outline
-                .relations
-                .iter()
-                .any(|relation| relation.test == Test::Among);
+        return outline.sorts_a_list();
     };
     table
         .partition_key

@@ -1,7 +1,7 @@
 //! Which cells an `INSERT`, `UPDATE` or `DELETE` can touch, and what it weighs in a batch.
 
 use super::lex::Lexer;
-use super::relation::{Term, Test};
+use super::relation::Term;
 use super::shape::KeyPart;
 use super::{Column, Markers, Outline, Reason, Table, ValueType, Verb, cells};
 
@@ -53,11 +53,7 @@ impl WriteShape {
             rows_of(outline, table, &written)
         };
         // An `IN` on a clustering column multiplies the weight by its length.
-        if outline
-            .relations
-            .iter()
-            .any(|relation| relation.test == Test::Among)
-        {
+        if outline.has_list() {
             return Err(Reason::SeveralRows);
         }
         let literals = outline.items.iter().map(|item| &item.text);

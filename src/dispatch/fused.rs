@@ -53,14 +53,18 @@ impl Sender {
             index,
             keys: Keys::new(calls, shape, form),
         };
-        self.shared
-            .counters
-            .reads_merged
-            .add(calls.len().saturating_sub(fused.keys.count));
-        fused
+        let verdict = fused
             .read()
             .await
-            .unwrap_or_else(|error| fused.judge(error))
+            .unwrap_or_else(|error| fused.judge(error));
+        // Reads that are sent again are counted when they merge again.
+        if !matches!(verdict, Verdict::Split) {
+            self.shared
+                .counters
+                .reads_merged
+                .add(calls.len().saturating_sub(fused.keys.count));
+        }
+        verdict
     }
 }
 
@@ -124,11 +128,14 @@ impl Fused<'_> {
 
     fn judge(&self, error: ExecutionError) -> Verdict {
         let from_server = failure::from_server(&error);
-        // Keys that are not known to share their replicas need not share their absence.
-        let is_unavailable = matches!(from_server, Some((DbError::Unavailable { .. }, _)));
-        if failure::is_about_nodes(&error)
-            && (self.sender.route.slot.place.is_exact || !is_unavailable)
-        {
+        let is_about_every_key = match from_server {
+            // Keys that are not known to share their replicas need not share their absence.
+            Some((DbError::Unavailable { .. }, _)) => self.sender.route.slot.place.is_exact,
+            // ScyllaDB limits the rate of each partition.
+            Some((DbError::RateLimitReached { .. }, _)) => self.keys.partitions == 1,
+            _ => failure::is_about_nodes(&error),
+        };
+        if is_about_every_key {
             return Verdict::All(Err(self.sender.error(error)));
         }
         let rests = match from_server {
@@ -150,6 +157,10 @@ impl Fused<'_> {
     }
 
     fn learn(&self, message: &str) -> bool {
+        // The complaint may be about its own list, which says nothing of other statements.
+        if self.shape.has_list {
+            return false;
+        }
         let Keys {
             count, partitions, ..
         } = self.keys;

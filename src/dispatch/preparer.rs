@@ -27,6 +27,9 @@ use crate::{Backend, Error, Reply};
 /// The driver prepares on every node and waits for all of them. After this long one may be
 /// frozen, and callers go on without.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
+/// How long prepares of one flush wait for each other, so that their queries leave together.
+/// Longer, and a slow one would use up the time of the others' callers.
+const TOGETHER: Duration = Duration::from_millis(200);
 /// The driver gives a prepare no timeout. Its default keepalive ends a dead connection in half this.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each try asks one node; this many are all but sure to find one that answers.
@@ -75,11 +78,24 @@ impl Backend for Preparer {
             Wanted::Text(text) => (self.0.prepare(text), reply),
             Wanted::Settled(known) => (self.0.settle(known), reply),
         };
-        let mut answers = Vec::with_capacity(queries.len());
-        for (flight, reply) in queries.into_iter().map(start).collect::<Vec<_>>() {
-            answers.push((reply, first(flight, |_| true).await));
+        let mut waiting: Vec<_> = queries.into_iter().map(start).collect();
+        while !waiting.is_empty() {
+            let all = async {
+                for (flight, _) in &waiting {
+                    let _ = first(flight.clone(), |_| true).await;
+                }
+            };
+            let _ = timeout(TOGETHER, all).await;
+            let mut answers = Vec::new();
+            let ended = waiting.extract_if(.., |(flight, _)| {
+                let has_answer = flight.borrow().is_some();
+                has_answer || flight.has_changed().is_err()
+            });
+            for (flight, reply) in ended.collect::<Vec<_>>() {
+                answers.push((reply, first(flight, |_| true).await));
+            }
+            Reply::send_all(answers);
         }
-        Reply::send_all(answers);
     }
 }
 

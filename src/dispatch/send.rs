@@ -17,7 +17,7 @@ use super::call::{Answer, Call};
 use super::request::Verdict;
 use super::route::Route;
 use super::{Ask, Prepared, Shared, Work, failure, now};
-use crate::cql::{Sharing, WriteShape};
+use crate::cql::{Outline, Sharing, WriteShape};
 use crate::plan::{BatchSize, Increment, sum_increments};
 use crate::{BoundValues, Error, Outcome, Rows};
 
@@ -101,7 +101,11 @@ impl Sender {
                 )
                 .await
             }
-            Work::Text(statement) => Box::pin(self.text(statement, &ask.values, state)).await,
+            Work::Text(statement) => {
+                let is_paged =
+                    ask.page.is_some() || !Outline::of(&statement.contents).sorts_a_list();
+                Box::pin(self.text(statement, &ask.values, is_paged.then_some(state))).await
+            }
             Work::Batch(user) => Ok((
                 self.send_batch(user.batch.clone(), &user.values).await?,
                 PagingStateResponse::NoMorePages,

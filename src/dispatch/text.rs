@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use scylla::errors::SerializationError;
-use scylla::response::PagingState;
+use scylla::response::{PagingState, PagingStateResponse};
 use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::unprepared::Statement;
@@ -46,7 +46,7 @@ impl Sender {
         &self,
         statement: &Statement,
         values: &BoundValues,
-        page: PagingState,
+        page: Option<PagingState>,
     ) -> Paged {
         let is_never_prepared = values.is_empty() && Verb::of(&statement.contents) == Verb::Other;
         if is_never_prepared || self.route.slot.place.nodes.len() < 2 {
@@ -73,11 +73,19 @@ impl Sender {
         &self,
         statement: &Statement,
         values: impl SerializeRow,
-        page: PagingState,
+        page: Option<PagingState>,
     ) -> Paged {
         let mut statement = statement.clone();
         statement.set_load_balancing_policy(self.depart());
         statement.set_request_timeout(self.time_left());
-        Box::pin(self.session().query_single_page(statement, values, page)).await
+        match page {
+            Some(state) => {
+                Box::pin(self.session().query_single_page(statement, values, state)).await
+            }
+            None => Ok((
+                Box::pin(self.session().query_unpaged(statement, values)).await?,
+                PagingStateResponse::NoMorePages,
+            )),
+        }
     }
 }

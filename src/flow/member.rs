@@ -70,7 +70,8 @@ impl<'f, 'a, T, E> FlowMember<'f, 'a, T, E> {
         self.edit(|member| member.details().name = Some(name.into().into()))
     }
 
-    /// How long the member is expected to take. Only the proportions between members matter.
+    /// How long the member is expected to take. Only the proportions between members matter,
+    /// unless others' costs come from a history: those are real times.
     ///
     /// Without it, the cost is what the flow's history has for the member's name, or else the mean
     /// of the costs that are known.

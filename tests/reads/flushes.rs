@@ -1,8 +1,13 @@
 //! What one flush sends.
 
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use query_group::{Client, Error, Explanation, QueryGroup, grouped};
-use testkit::{Kind, Sent};
+use scylla::statement::unprepared::Statement;
+use testkit::{Fault, Kind, Sent};
 
 use crate::fixture::{NAME_OF, Rig, each, is_fused, listed};
 
@@ -172,4 +177,39 @@ async fn a_large_flush_is_cut_into_requests_of_at_most_a_hundred_partitions() {
     let mut keys = lists.concat();
     keys.sort_unstable();
     assert_eq!(keys, Vec::from_iter(0..1000));
+}
+
+#[tokio::test]
+async fn the_client_outlives_a_members_panic() {
+    let Rig { db, tap, .. } = &Rig::new().await;
+    db.explain(NAME_OF).await.unwrap();
+    let mut group = QueryGroup::new();
+    group.add(name_of(db, 1));
+    group.add(async { panic!("a member's own fault") });
+    assert!(AssertUnwindSafe(group.run()).catch_unwind().await.is_err());
+
+    let names = grouped(try_join_all([2, 3].map(|id| name_of(db, id)))).await;
+    assert_eq!(names.unwrap(), ["hero 2", "hero 3"]);
+    let [sent] = &tap.take_requests()[..] else {
+        panic!("not one request")
+    };
+    assert_eq!(listed(&sent.values()[0]), [2, 3]);
+}
+
+#[tokio::test]
+async fn a_slow_prepare_does_not_use_up_another_members_time() {
+    const SLOW: &str = "SELECT count(*) FROM heroes WHERE id = ?";
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    let Rig { db, tap, .. } = &Rig::new().await;
+    tap.set_faults(|sent| {
+        (sent.kind == Kind::Prepare && sent.text() == SLOW)
+            .then_some(Fault::DelayReply(TIMEOUT * 2))
+    });
+    let mut hurried = Statement::new(NAME_OF);
+    hurried.set_request_timeout(Some(TIMEOUT));
+    let (quick, slow) =
+        grouped(async { futures::join!(db.query(hurried, (1,)), db.query(SLOW, (1,))) }).await;
+    assert_eq!(quick.unwrap().single_row::<(&str,)>().unwrap(), ("hero 1",));
+    assert_eq!(slow.unwrap().single_row::<(i64,)>().unwrap(), (1,));
+    assert_eq!(db.stats().flushes, 2);
 }

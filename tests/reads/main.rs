@@ -19,5 +19,10 @@ mod traps;
 
 #[tokio::test]
 async fn generated_reads_equal_the_plain_drivers() {
-    generated::reads_equal_the_plain_drivers(&testkit::Keyspace::new(&[]).await, 100).await;
+    generated::reads_equal_the_plain_drivers(
+        &testkit::Keyspace::new(&[]).await,
+        scylla::statement::Consistency::LocalQuorum,
+        100,
+    )
+    .await;
 }

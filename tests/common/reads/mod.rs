@@ -10,6 +10,7 @@ use futures::future::join_all;
 use query_group::{Client, grouped};
 use rand::Rng;
 use rand::seq::IndexedRandom;
+use scylla::statement::Consistency;
 use scylla::statement::unprepared::Statement;
 use testkit::{Keyspace, Seed, cases};
 
@@ -22,7 +23,11 @@ const STATEMENTS_PER_FLUSH: usize = 3;
 
 /// Compares rows, their order, columns and errors over `flushes` flushes, and asserts that reads
 /// fused. `TEST_SCALE` repeats that on other schemas.
-pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: usize) {
+pub(crate) async fn reads_equal_the_plain_drivers(
+    keyspace: &Keyspace,
+    consistency: Consistency,
+    flushes: usize,
+) {
     let seed = Seed::from_env();
     let rng = &mut seed.rng();
     let (plain, tap) = (keyspace.session().await, keyspace.tap().await);
@@ -30,13 +35,25 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
     let (mut statements, mut fused, mut with_rows) = (0, 0, 0);
     for round in 0..cases(1) {
         let mut tables = Table::generate_all(rng);
-        for table in &mut tables {
-            let definition = table.definition();
-            plain
-                .query_unpaged(&*definition, ())
-                .await
-                .expect(&definition);
+        let viewed = tables.iter().rposition(Table::can_have_view);
+        let mut removals = Vec::new();
+        for (index, table) in tables.iter_mut().enumerate() {
+            let view = (viewed == Some(index)).then(|| format!("{}_view", table.name));
+            let view_definition = view.as_ref().map(|view| table.view_definition(view));
+            for definition in [table.definition()].into_iter().chain(view_definition) {
+                plain
+                    .query_unpaged(&*definition, ())
+                    .await
+                    .expect(&definition);
+            }
             table.fill(&plain, rng).await;
+            removals.extend(
+                view.iter()
+                    .map(|view| format!("DROP MATERIALIZED VIEW {view}")),
+            );
+            removals.push(format!("DROP TABLE {}", table.name));
+            // From here on it is read through its view.
+            table.name = view.unwrap_or(table.name.clone());
         }
         let db = Client::new(tap.session().await);
         for _ in 0..flushes {
@@ -49,11 +66,9 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
                 } else {
                     5000
                 };
-                (
-                    table,
-                    Statement::new(&select.text).with_page_size(page_size),
-                    select.calls(rng),
-                )
+                let mut statement = Statement::new(&select.text).with_page_size(page_size);
+                statement.set_consistency(consistency);
+                (table, statement, select.calls(rng))
             };
             let work: Vec<_> = chosen.into_iter().map(generate).collect();
             let ours = work
@@ -79,11 +94,8 @@ pub(crate) async fn reads_equal_the_plain_drivers(keyspace: &Keyspace, flushes: 
             }
         }
         // This also takes their statements out of the server's small cache.
-        for table in tables.iter().filter(|_| round + 1 < cases(1)) {
-            plain
-                .query_unpaged(format!("DROP TABLE {}", table.name), ())
-                .await
-                .unwrap();
+        for removal in removals.into_iter().filter(|_| round + 1 < cases(1)) {
+            plain.query_unpaged(removal, ()).await.unwrap();
         }
         let stats = db.stats();
         println!("{statements} statements, {fused} fused, {with_rows} with rows; {stats:?}");

@@ -126,6 +126,32 @@ impl Table {
             let kind = if column.is_static { " STATIC" } else { "" };
             format!("{} {}{kind}", column.name, column.cql_type)
         };
+        let (key, options) = self.key_and_options();
+        format!(
+            "CREATE TABLE {} ({}, PRIMARY KEY ({key})){options}",
+            self.name,
+            list(&self.columns, define, ", ")
+        )
+    }
+
+    pub(crate) fn can_have_view(&self) -> bool {
+        self.columns
+            .iter()
+            .all(|column| !column.is_static && column.cql_type != "counter")
+    }
+
+    /// A view with the same key, so that the same statements read it.
+    pub(crate) fn view_definition(&self, view: &str) -> String {
+        let (key, options) = self.key_and_options();
+        let is_set = |column: &Column| format!("{} IS NOT NULL", column.name);
+        format!(
+            "CREATE MATERIALIZED VIEW {view} AS SELECT * FROM {} WHERE {} PRIMARY KEY ({key}){options}",
+            self.name,
+            list(&self.columns[..self.primary_key], is_set, " AND ")
+        )
+    }
+
+    fn key_and_options(&self) -> (String, String) {
         let mut key = format!(
             "({})",
             list(&self.columns[..self.partition_key], name, ", ")
@@ -138,11 +164,7 @@ impl Table {
                 ordering(self.clustering_key(), false)
             );
         }
-        format!(
-            "CREATE TABLE {} ({}, PRIMARY KEY ({key})){options}",
-            self.name,
-            list(&self.columns, define, ", ")
-        )
+        (key, options)
     }
 
     /// Writes partitions of several sizes, some with only a static value, and deletes a few rows.
