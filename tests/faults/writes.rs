@@ -132,9 +132,10 @@ async fn a_fired_counter_that_was_surely_not_applied_is_sent_again() {
     let (key, results) = four_writes(&rig.db, Tally::Counter, &write, true).await;
     assert!(results[0].is_ok());
     let sent = rig.tap.take_requests();
+    // The four increments are added up into one statement.
     assert_eq!(
         Vec::from_iter(sent.iter().map(|sent| sent.statements.len())),
-        [4, 4]
+        [1, 1]
     );
     assert_eq!(
         Tally::Counter.applied(&rig.db, key).await.unwrap(),
