@@ -108,9 +108,9 @@ await_node() {
 }
 
 # The server announces the port just before it binds it, and this once it has.
-is_listening() { grep -q 'Startup complete' "$run/$1/log"; }
+is_listening() { grep -aq 'Startup complete' "$run/$1/log"; }
 
-sees_peer() { [[ $(grep -F "/$net.$2:7000 is now " "$run/$1/log" | tail -n 1) == *UP ]]; }
+sees_peer() { [[ $(grep -aF "/$net.$2:7000 is now " "$run/$1/log" | tail -n 1) == *UP ]]; }
 
 # Waits until every node that can answer serves clients and sees the others.
 await_cluster() {
