@@ -70,8 +70,9 @@ impl Three {
         };
         // Its fused form cannot be prepared, so its reads go singly, to nodes that answer.
         let with_a_statement_never_seen = async {
+            // A live coordinator may itself wait seconds on the frozen replica before it asks another.
             let ask = async |key| {
-                tokio::time::timeout(Duration::from_secs(4), latecomer.db.query(&unmet, (key,)))
+                tokio::time::timeout(Duration::from_secs(10), latecomer.db.query(&unmet, (key,)))
                     .await
             };
             let answered = join_all((0..40).map(ask))
