@@ -66,7 +66,7 @@ async fn explain_prepares_and_runs_nothing() {
             .await
             .unwrap()
             .to_string(),
-        "sent as written: its key is all literals; bind the part that varies as `= ?`"
+        "sent as written: no key column is bound by itself as `= ?`; bind the part that varies that way"
     );
     assert_eq!(
         db.explain("DELETE FROM notes WHERE id = ?").await.unwrap(),
