@@ -19,7 +19,14 @@ pub(crate) const NAME_OF: &str = "SELECT name FROM heroes WHERE id = ?";
 pub(crate) const SIZES: [usize; 8] = [0, 1, 700, 3, 624, 625, 2, 40];
 
 /// Each type whose values have one encoding, with two of them.
-pub(crate) const TYPES: &[(&str, [&str; 2])] = &[
+pub(crate) static TYPES: std::sync::LazyLock<Vec<(&str, [&str; 2])>> =
+    std::sync::LazyLock::new(|| {
+        let exists =
+            |(name, _): &(&str, _)| !(testkit::is_before_5() && name.starts_with("vector"));
+        ALL_TYPES.iter().copied().filter(exists).collect()
+    });
+
+const ALL_TYPES: &[(&str, [&str; 2])] = &[
     ("ascii", ["'a'", "'b'"]),
     ("bigint", ["1", "-1"]),
     ("blob", ["0x01", "0xff00"]),

@@ -58,7 +58,7 @@ async fn read_by(rig: &Rig, cql_type: &str) -> (String, Vec<Cell>) {
 #[tokio::test]
 async fn keys_of_every_type_with_one_encoding_fuse() {
     let rig = Rig::new().await;
-    for (cql_type, _) in TYPES {
+    for (cql_type, _) in TYPES.iter() {
         let (text, values) = read_by(&rig, cql_type).await;
         assert_eq!(
             rig.fuses(&text, each(values), "IN ?").await.rows(),

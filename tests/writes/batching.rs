@@ -165,12 +165,20 @@ async fn tables_with_one_partition_key_share_a_batch_but_counters_do_not() {
 async fn partitions_share_batches_of_ten_only_if_the_writes_are_safe_to_repeat() {
     const TIMED: &str = "UPDATE t SET v = toJson(now()) WHERE k = ? AND c = 0";
     const RANDOM: &str = "UPDATE t SET v = toJson(uuid()) WHERE k = ? AND c = 0";
-    let bed = Bed::new(&[SET, APPEND, TIMED, RANDOM]).await;
+    // Before 5.0 only a selector may call `toJson`.
+    const DATED: &str =
+        "UPDATE t SET tags = {blobAsInt(dateAsBlob(toDate(now())))} WHERE k = ? AND c = 0";
+    let [timed, random] = if testkit::is_before_5() {
+        [DATED; 2]
+    } else {
+        [TIMED, RANDOM]
+    };
+    let bed = Bed::new(&[SET, APPEND, timed, random]).await;
     let keys = bed.k..bed.k + 30;
     all(keys.clone().map(|k| bed.db.query(SET, (1, k, 0)))).await;
     assert_eq!(bed.sent(), [(UnloggedBatch, 10); 3]);
     all(keys.clone().map(|k| bed.db.query(APPEND, (vec![1], k, 0)))).await;
-    for text in [TIMED, RANDOM] {
+    for text in [timed, random] {
         all(keys.clone().map(|k| bed.db.query(text, (k,)))).await;
     }
     assert_eq!(bed.sent(), singles(90));

@@ -27,3 +27,8 @@ pub use scylla_proxy::example_db_errors as db_errors;
 pub use seed::{Seed, cases};
 pub use server::{Server, connect, session, uri};
 pub use tap::{Fault, Kind, Sent, SentStatement, Tap, Value};
+
+/// Whether `scripts/with-cassandra` was asked for Cassandra 4.1, which lacks vectors and masks.
+pub fn is_before_5() -> bool {
+    std::env::var("WITH_CASSANDRA_VERSION").is_ok_and(|version| version == "4.1")
+}

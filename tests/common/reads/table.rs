@@ -66,6 +66,7 @@ fn deck(
     mut cards: Vec<&'static str>,
     rng: &mut StdRng,
 ) -> impl Iterator<Item = &'static str> + use<> {
+    cards.retain(|card| !(testkit::is_before_5() && card.starts_with("vector")));
     cards.shuffle(rng);
     cards.into_iter().cycle()
 }
