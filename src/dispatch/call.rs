@@ -13,7 +13,7 @@ use tracing::Span;
 
 use super::Prepared;
 use super::settings::Settings;
-use crate::cql::{Reason, Sharing, Verb};
+use crate::cql::{Reason, Verb};
 use crate::plan::{Claim, Epoch, Role, Scope};
 use crate::{BoundValues, Error, Reply, Rows};
 
@@ -84,8 +84,10 @@ impl Ask {
 impl Prepared {
     /// What in its settings gives each call a request of its own.
     pub(crate) fn settings_obstacle(&self, consistency: Consistency) -> Option<Reason> {
-        let is_counter =
-            matches!(&self.known.shape.sharing, Sharing::Batched(write) if write.is_counter);
+        let is_counter = self
+            .known
+            .write_shape()
+            .is_some_and(|write| write.is_counter);
         // A batch skips the server's check of the level.
         let needs_own_request =
             consistency.is_serial() || (is_counter && consistency == Consistency::Any);

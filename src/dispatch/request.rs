@@ -8,7 +8,7 @@ use futures::FutureExt;
 use scylla::errors::DbError;
 use smallvec::SmallVec;
 use tokio::sync::watch;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use super::call::{Answer, Call, Caller};
 use super::inbox::{Event, Failure};
@@ -92,7 +92,7 @@ impl Request {
         matches!(self.kind, Kind::Batch(size) if size.partitions > 1)
     }
 
-    async fn run(mut self, sender: Sender, mut give_up: Option<watch::Receiver<()>>) {
+    async fn run(self, sender: Sender, mut give_up: Option<watch::Receiver<()>>) {
         let span = spans::request(&self);
         let sending = AssertUnwindSafe(self.send(&sender).instrument(span.clone())).catch_unwind();
         let verdict = tokio::select! {
@@ -104,7 +104,7 @@ impl Request {
         if let Verdict::All(Err(error)) = &verdict {
             spans::record_failure(&span, error);
         }
-        drop::<Span>(span);
+        drop(span);
 
         let Sender { shared, route, .. } = sender;
         let coordinator = *route.coordinator.lock();
@@ -126,11 +126,7 @@ impl Request {
                 rows.into_iter().map(|rows| rows.map(Ok)),
                 &shared,
             ),
-            Verdict::Split => conclude(
-                std::mem::take(&mut self.calls),
-                std::iter::repeat(None),
-                &shared,
-            ),
+            Verdict::Split => conclude(self.calls, std::iter::repeat(None), &shared),
         }
     }
 

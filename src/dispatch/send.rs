@@ -17,7 +17,7 @@ use super::call::{Answer, Call};
 use super::request::Verdict;
 use super::route::Route;
 use super::{Ask, Prepared, Shared, Work, failure, now};
-use crate::cql::{Outline, Sharing, WriteShape};
+use crate::cql::{Outline, WriteShape};
 use crate::plan::{BatchSize, Increment, sum_increments};
 use crate::{BoundValues, Error, Outcome, Rows};
 
@@ -204,10 +204,10 @@ fn statement(call: &Call) -> &Prepared {
 }
 
 fn write_shape(call: &Call) -> &WriteShape {
-    match &statement(call).known.shape.sharing {
-        Sharing::Batched(write) => write,
-        _ => unreachable!("it was planned into a batch"),
-    }
+    statement(call)
+        .known
+        .write_shape()
+        .expect("it was planned into a batch")
 }
 
 fn as_increment(call: &Call) -> Increment<'_> {

@@ -17,7 +17,7 @@ use scylla::statement::prepared::PreparedStatement;
 use super::audit::Evidence;
 use super::settings::Overrides;
 use super::{cluster_of, schema};
-use crate::cql::{Outline, Partition, ReadShape, Reason, Shape, Sharing};
+use crate::cql::{Outline, Partition, ReadShape, Reason, Shape, Sharing, WriteShape};
 use crate::plan::TableId;
 
 /// How long a statement is sent singly after a fused read of it went badly. The doubled work of
@@ -166,6 +166,13 @@ impl Known {
     pub(crate) fn read_shape(&self) -> Option<&ReadShape> {
         match &self.shape.sharing {
             Sharing::Fused(read) => Some(read),
+            _ => None,
+        }
+    }
+
+    pub(super) fn write_shape(&self) -> Option<&WriteShape> {
+        match &self.shape.sharing {
+            Sharing::Batched(write) => Some(write),
             _ => None,
         }
     }

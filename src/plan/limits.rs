@@ -76,14 +76,13 @@ impl Limits {
             message.starts_with("batch") && says(&["too large", "too many", "exceed"]);
         if message.starts_with("unlogged batch covering") {
             shrink(&mut self.spread_partitions, sent.partitions / 2);
-        } else if !is_about_size {
-        } else if sent.partitions > 1 {
+        } else if is_about_size && sent.partitions > 1 {
             // The refusal does not give the threshold, and should not have to be met twice.
             shrink(
                 &mut self.spread_bytes,
                 SMALLEST_SERVER_BYTES.min(sent.bytes / 2),
             );
-        } else {
+        } else if is_about_size {
             shrink(&mut self.batch_statements, sent.statements / 2);
             shrink(&mut self.batch_bytes, sent.bytes / 2);
         }
