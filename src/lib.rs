@@ -58,6 +58,7 @@ mod flow;
 mod group;
 #[cfg(doctest)]
 mod manual;
+mod members;
 mod plan;
 #[cfg(feature = "profile")]
 mod profile;

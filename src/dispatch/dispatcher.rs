@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::backlog::Backlog;
 use super::call::{Call, Caller};
+use super::convoy::Convoy;
 use super::inbox::{Event, Failure};
 use super::intake::Intake;
 use super::ledger::Ledger;
@@ -121,6 +122,7 @@ impl Dispatcher {
             self.queue(call);
         }
         let mut moot = Vec::new();
+        let mut convoy = Convoy::new(&self.shared, planner.now);
         self.backlog.serve(planner, |mut request, slot| {
             moot.extend(
                 request
@@ -128,9 +130,10 @@ impl Dispatcher {
                     .extract_if(.., |call| call.is_moot(planner.now)),
             );
             if !request.calls.is_empty() {
-                request.start(slot, &self.shared, planner.now);
+                convoy.add(request, slot);
             }
         });
+        convoy.depart();
         let is_any = !moot.is_empty();
         self.expire(moot);
         is_any

@@ -23,7 +23,7 @@ const TIME_DIVISOR: u32 = 3;
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
 pub(super) struct Fused<'a> {
-    pub(super) sender: &'a Sender,
+    pub(super) sender: &'a Sender<'a>,
     pub(super) calls: &'a [Call],
     pub(super) known: &'a Known,
     pub(super) shape: &'a ReadShape,
@@ -34,7 +34,7 @@ pub(super) struct Fused<'a> {
     pub(super) wanted: Option<usize>,
 }
 
-impl Sender {
+impl Sender<'_> {
     pub(super) async fn fused(&self, calls: &[Call], index: usize) -> Verdict {
         let known = &*calls[0]
             .ask

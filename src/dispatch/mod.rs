@@ -1,11 +1,12 @@
 //! The Cassandra backend: it prepares, queues, routes and sends queries, and splits the replies.
 //!
-//! One dispatcher task orders and plans. Each request then has a task of its own.
+//! One dispatcher task orders and plans. Other tasks send the requests, and answer their callers.
 
 mod audit;
 mod backlog;
 mod call;
 mod catalog;
+mod convoy;
 mod dispatcher;
 mod failure;
 mod fused;

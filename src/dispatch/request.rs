@@ -1,6 +1,7 @@
-//! The task of one request: it sends, and tells callers and the dispatcher how that went.
+//! One request: it sends, and tells callers and the dispatcher how that went.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -55,7 +56,7 @@ impl Request {
         }
     }
 
-    pub(super) fn start(self, slot: Slot, shared: &Arc<Shared>, now: Instant) {
+    fn sender<'a>(&self, slot: Slot, shared: &'a Shared, now: Instant) -> Sender<'a> {
         let first = &self.calls[0];
         let is_one_statement_mutation =
             (first.ask.prepared().map(|statement| &statement.known.shape)).is_some_and(|shape| {
@@ -76,39 +77,45 @@ impl Request {
         };
         let latest = self.calls.iter().filter_map(|call| call.deadline).max();
         let deadline = latest.or_else(|| now.checked_add(first.settings.timeout?));
-        let give_up = (first.role == Role::UnattendedWrite).then(|| shared.give_up.subscribe());
-        shared.counters.in_flight.raise(1);
-        tokio::spawn(self.run(
-            Sender {
-                shared: Arc::clone(shared),
-                route: Arc::new(route),
-                deadline,
-            },
-            give_up,
-        ));
+        Sender {
+            shared,
+            route: Arc::new(route),
+            deadline,
+        }
     }
 
     fn is_spread(&self) -> bool {
         matches!(self.kind, Kind::Batch(size) if size.partitions > 1)
     }
 
-    async fn run(self, sender: Sender, mut give_up: Option<watch::Receiver<()>>) {
+    pub(super) async fn run(
+        self,
+        slot: Slot,
+        shared: &Shared,
+        now: Instant,
+        give_up: &watch::Receiver<()>,
+    ) {
+        let sender = self.sender(slot, shared, now);
+        let mut give_up = (self.calls[0].role == Role::UnattendedWrite).then(|| give_up.clone());
         let span = spans::request(&self);
-        let sending = AssertUnwindSafe(self.send(&sender).instrument(span.clone())).catch_unwind();
-        let verdict = tokio::select! {
-            biased;
-            // Only a policy or a listener of the user's can panic here.
-            verdict = sending => verdict.unwrap_or_else(|_| Verdict::All(Err(Error::stopped()))),
-            Some(_) = async { give_up.as_mut()?.changed().await.ok() } => Verdict::All(Err(Error::closed().unknown_if(true))),
+        let verdict = {
+            // Pinned before it is wrapped, as each wrapper would copy it.
+            let sending = pin!(self.send(&sender));
+            let sending = AssertUnwindSafe(sending.instrument(span.clone())).catch_unwind();
+            tokio::select! {
+                biased;
+                // Only a policy or a listener of the user's can panic here.
+                verdict = sending => verdict.unwrap_or_else(|_| Verdict::All(Err(Error::stopped()))),
+                Some(_) = async { give_up.as_mut()?.changed().await.ok() } => Verdict::All(Err(Error::closed().unknown_if(true))),
+            }
         };
         if let Verdict::All(Err(error)) = &verdict {
             spans::record_failure(&span, error);
         }
         drop(span);
 
-        let Sender { shared, route, .. } = sender;
-        let coordinator = *route.coordinator.lock();
-        drop(route);
+        let coordinator = *sender.route.coordinator.lock();
+        drop(sender);
         shared.counters.in_flight.lower(1);
         match verdict {
             Verdict::All(answer) if self.calls[0].role == Role::UnattendedWrite => {
@@ -119,18 +126,18 @@ impl Request {
             }
             Verdict::All(answer) => {
                 let answers = std::iter::repeat_n(Some(answer), self.calls.len());
-                conclude(self.calls, answers, &shared);
+                conclude(self.calls, answers, shared);
             }
             Verdict::Each(rows) => conclude(
                 self.calls,
                 rows.into_iter().map(|rows| rows.map(Ok)),
-                &shared,
+                shared,
             ),
-            Verdict::Split => conclude(self.calls, std::iter::repeat(None), &shared),
+            Verdict::Split => conclude(self.calls, std::iter::repeat(None), shared),
         }
     }
 
-    async fn send(&self, sender: &Sender) -> Verdict {
+    async fn send(&self, sender: &Sender<'_>) -> Verdict {
         let is_resting = |statement: &Arc<Prepared>| statement.known.is_resting(now());
         match self.kind {
             // It was planned before another failed, and has waited for room since.

@@ -24,13 +24,13 @@ use crate::{BoundValues, Error, Outcome, Rows};
 pub(super) type Paged = Result<(QueryResult, PagingStateResponse), ExecutionError>;
 
 #[derive(Debug)]
-pub(super) struct Sender {
-    pub(super) shared: Arc<Shared>,
+pub(super) struct Sender<'a> {
+    pub(super) shared: &'a Shared,
     pub(super) route: Arc<Route>,
     pub(super) deadline: Option<Instant>,
 }
 
-impl Sender {
+impl Sender<'_> {
     pub(super) fn session(&self) -> &Session {
         &self.shared.catalog.session
     }
@@ -122,17 +122,15 @@ impl Sender {
     ) -> Paged {
         statement.set_load_balancing_policy(self.depart());
         statement.set_request_timeout(timeout);
-        // Boxed, as the driver's futures are large and a task would be copied with them in it.
+
         match page {
             Some(state) => {
-                Box::pin(
-                    self.session()
-                        .execute_single_page(&statement, values, state),
-                )
-                .await
+                self.session()
+                    .execute_single_page(&statement, values, state)
+                    .await
             }
             None => Ok((
-                Box::pin(self.session().execute_unpaged(&statement, values)).await?,
+                self.session().execute_unpaged(&statement, values).await?,
                 PagingStateResponse::NoMorePages,
             )),
         }
@@ -145,7 +143,7 @@ impl Sender {
     ) -> Result<QueryResult, ExecutionError> {
         batch.set_load_balancing_policy(self.depart());
         batch.set_request_timeout(self.time_left());
-        Box::pin(self.session().batch(&batch, values)).await
+        self.session().batch(&batch, values).await
     }
 
     /// Sends writes that the planner put together.

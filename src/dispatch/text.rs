@@ -39,7 +39,7 @@ impl SerializeRow for Watched<'_> {
     }
 }
 
-impl Sender {
+impl Sender<'_> {
     /// A read or a write is sent as text because some node has not answered its prepare, so it
     /// moves on from a node that does not answer this one.
     pub(super) async fn text(

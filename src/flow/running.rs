@@ -12,7 +12,7 @@ use super::plan::{Lists, nanos};
 use super::schedule::{Schedule, Wait};
 use super::{Flow, History};
 use crate::group::TARGET;
-use crate::group::members::Members;
+use crate::members::Members;
 
 /// Every member's cost when none is known. Any value will do: the longest path is then the one with
 /// the most members.

@@ -87,6 +87,12 @@ impl<B: Backend> Batch<B> {
             return None;
         }
         let index = calls.slots.len();
+        if index == calls.slots.capacity() {
+            // Doubling would allocate six times for a usual flush.
+            let more = (7 * index).min(index.max(512));
+            calls.queries.reserve_exact(more);
+            calls.slots.reserve_exact(more);
+        }
         calls.queries.push(query.take());
         calls.slots.push(Slot::Waiting(waker.clone()));
         calls.waiting += 1;

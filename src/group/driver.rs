@@ -10,7 +10,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use foldhash::HashMap;
+use smallvec::SmallVec;
 use tokio::task::coop::has_budget_remaining;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -35,7 +35,7 @@ pub(super) struct Driver {
     rounds: Arc<Rounds>,
     /// The batch that each backend's next call joins, by the backend's address. A copy of what
     /// `rounds` holds, so that a call takes no lock but its batch's.
-    open: HashMap<usize, Arc<dyn AnyBatch>>,
+    open: SmallVec<[(usize, Arc<dyn AnyBatch>); 2]>,
     added_call: bool,
     idle_passes: u32,
     postponements: u32,
@@ -92,7 +92,7 @@ impl Driver {
     pub(super) fn new() -> Box<Self> {
         Box::new(Self {
             rounds: Rounds::new(),
-            open: HashMap::default(),
+            open: SmallVec::new(),
             added_call: false,
             idle_passes: 0,
             postponements: 0,
@@ -111,13 +111,15 @@ impl Driver {
         self.added_call = true;
         let open = self
             .open
-            .get(&backend)
-            .map(|batch| Arc::clone(batch) as Arc<dyn Any + Send + Sync>);
+            .iter()
+            .rfind(|(address, _)| *address == backend)
+            .map(|(_, batch)| Arc::clone(batch) as Arc<dyn Any + Send + Sync>);
         open.and_then(|batch| join(batch.downcast().ok()?))
             .or_else(|| {
                 let batch = new_batch(Arc::clone(&self.rounds.signal));
                 let place = join(Arc::clone(&batch));
-                self.open.insert(backend, Arc::clone(&batch) as _);
+                self.open.retain(|(address, _)| *address != backend);
+                self.open.push((backend, Arc::clone(&batch) as _));
                 self.rounds.hold(batch);
                 place
             })

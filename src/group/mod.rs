@@ -12,7 +12,7 @@ mod driver;
 mod grouped;
 #[cfg(feature = "tower")]
 mod layer;
-pub(crate) mod members;
+
 mod query_group;
 mod rounds;
 mod scope;

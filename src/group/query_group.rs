@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::TARGET;
 use super::grouped::Grouped;
-use super::members::Members;
+use crate::members::Members;
 
 /// Futures that run concurrently, and whose queries travel together.
 ///

@@ -1,0 +1,73 @@
+//! Runs requests that leave together on few tasks.
+
+use std::future::poll_fn;
+use std::mem;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use tracing::Span;
+
+use super::Shared;
+use super::load::Slot;
+use super::request::Request;
+use crate::members::Members;
+
+/// A task takes requests until they have this many calls. A task for each small request would cost
+/// as much as the request; with one for all, a huge flush would use one core.
+const CALLS_PER_TASK: usize = 64;
+
+/// Requests that are about to leave.
+pub(super) struct Convoy<'a> {
+    shared: &'a Arc<Shared>,
+    now: Instant,
+    requests: Vec<(Request, Slot)>,
+    calls: usize,
+}
+
+impl<'a> Convoy<'a> {
+    pub(super) fn new(shared: &'a Arc<Shared>, now: Instant) -> Self {
+        Self {
+            shared,
+            now,
+            requests: Vec::new(),
+            calls: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, request: Request, slot: Slot) {
+        self.calls += request.calls.len();
+        self.requests.push((request, slot));
+        if self.calls >= CALLS_PER_TASK {
+            self.depart();
+        }
+    }
+
+    pub(super) fn depart(&mut self) {
+        if mem::take(&mut self.calls) == 0 {
+            return;
+        }
+        let (shared, now) = (Arc::clone(self.shared), self.now);
+        let requests = mem::take(&mut self.requests);
+        shared.counters.in_flight.raise(requests.len() as u32);
+        // Taken now, so that a `close` cannot slip in before the task starts.
+        let give_up = shared.give_up.subscribe();
+        tokio::spawn(async move {
+            let mut running = Members::with_capacity(requests.len());
+            for (request, slot) in requests {
+                // Allocated first, so that these kilobytes are made in place rather than copied.
+                let run = Box::write(Box::new_uninit(), request.run(slot, &shared, now, &give_up));
+                running.start((), Box::into_pin(run), Span::none());
+            }
+            poll_fn(|cx| {
+                running.begin_pass(cx);
+                while running.next_finished(cx).is_some() {}
+                match running.is_empty() {
+                    true => Poll::Ready(()),
+                    false => Poll::Pending,
+                }
+            })
+            .await;
+        });
+    }
+}
