@@ -68,6 +68,8 @@ pub(super) struct Item {
     pub(super) text: String,
     /// Whether it is one token: a bare column, a star or a plain value.
     pub(super) is_bare: bool,
+    /// Whether it sets a whole column to a marker.
+    pub(super) is_marker: bool,
     /// The marker that ends it, if it is no longer than `c = c + ?`.
     pub(super) amount: Option<usize>,
 }
@@ -237,6 +239,7 @@ impl Outline {
                 column: item[0].name(),
                 text: spell(item),
                 is_bare: item.len() == 1,
+                is_marker: item.len() <= 3 && item.last().and_then(Token::marker).is_some(),
                 amount: item
                     .last()
                     .filter(|_| item.len() <= 5)

@@ -1,15 +1,18 @@
 //! Which cells an `INSERT`, `UPDATE` or `DELETE` can touch, and what it weighs in a batch.
 
 use super::lex::Lexer;
-use super::relation::Term;
+use super::outline::Item;
+use super::relation::{Relation, Term, Test};
 use super::shape::KeyPart;
 use super::{Column, Markers, Outline, Reason, Table, ValueType, Verb, cells};
 
-/// Cassandra measures a batch by its cells. These are a little over what it adds to the values
-/// for a row, for a cell, and for an element of a collection with its path.
-const ROW_WEIGHT: usize = 48;
-const CELL_WEIGHT: usize = 24;
+/// Cassandra measures a batch by its cells. These are the most that it adds to the values for a
+/// row with its partition, for a cell, and for an element of a collection with its path.
+const ROW_WEIGHT: usize = 64;
+const CELL_WEIGHT: usize = 20;
 const ELEMENT_WEIGHT: usize = 44;
+/// A value may be longer than its text, as `now()` is.
+const SHORT_LITERAL_WEIGHT: usize = 16;
 
 /// The rows of its partition that a write can touch.
 #[derive(Debug)]
@@ -56,13 +59,26 @@ impl WriteShape {
         if outline.has_list() {
             return Err(Reason::SeveralRows);
         }
-        let literals = outline.items.iter().map(|item| &item.text);
-        let literals = literals.chain(outline.relations.iter().map(|relation| &relation.text));
+        let is_key = |item: &&Item| {
+            table
+                .primary_key()
+                .any(|key| item.column.as_ref() == Some(&key.name))
+        };
+        let cells = outline.items.iter().filter(|item| !is_key(item)).count();
+        let items = outline.items.iter().filter(|item| !item.is_marker);
+        let is_literal =
+            |relation: &&Relation| !matches!(relation.test, Test::Equals(Term::Marker(_)));
+        let relations = outline.relations.iter().filter(is_literal);
+        let literals = items
+            .map(|item| &item.text)
+            .chain(relations.map(|relation| &relation.text));
         let literal_weight = |text: &String| {
-            text.len() + CELL_WEIGHT + ELEMENT_WEIGHT * text.matches([',', '[', '{']).count()
+            text.len()
+                + SHORT_LITERAL_WEIGHT
+                + ELEMENT_WEIGHT * text.matches([',', '[', '{']).count()
         };
         let field_weight = |value_type: &ValueType| match value_type {
-            ValueType::Fields(fields) => CELL_WEIGHT * fields.len(),
+            ValueType::Fields(fields) => CELL_WEIGHT * (fields.len() + 1),
             _ => 0,
         };
         let is_collection = |&marker: &usize| {
@@ -84,6 +100,7 @@ impl WriteShape {
                 && !outline.is_volatile
                 && !written.iter().any(|column| column.is_list),
             fixed_weight: ROW_WEIGHT
+                + CELL_WEIGHT * cells
                 + literals.map(literal_weight).sum::<usize>()
                 + markers.types.iter().map(field_weight).sum::<usize>(),
             collection_markers: (0..markers.types.len()).filter(is_collection).collect(),
@@ -96,7 +113,12 @@ impl WriteShape {
             let (count, elements) = cells::nth(values, marker)?.split_first_chunk()?;
             Some((u32::from_be_bytes(*count) as usize).min(elements.len()))
         });
-        self.fixed_weight + values.len() + ELEMENT_WEIGHT * elements.sum::<usize>()
+        let weight = self.fixed_weight + values.len() + ELEMENT_WEIGHT * elements.sum::<usize>();
+        // Both ends of a deleted range hold the key.
+        match self.rows {
+            Rows::Any => 2 * weight,
+            _ => weight,
+        }
     }
 }
 

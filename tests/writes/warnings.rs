@@ -117,6 +117,18 @@ async fn deletes() {
 }
 
 #[tokio::test]
+async fn many_small_cells_that_expire() {
+    let text = "INSERT INTO t (k, c, a, b, v, tags) VALUES (?, ?, ?, ?, ?, ?) USING TTL 600";
+    assert_quiet(|k, c, size| {
+        (
+            text.into(),
+            (k, c, 1, 2, "x".repeat(size), Vec::<i32>::new()),
+        )
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn counters_and_large_partitions() {
     let bed = Bed::new(&[]).await;
     logs::take();
