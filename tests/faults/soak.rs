@@ -291,8 +291,8 @@ async fn a_short_soak_has_no_wrong_answer_and_leaves_no_caller_waiting() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: ten minutes"]
 async fn a_long_soak_keeps_memory_flat() {
-    /// The client's caches and statements. A leak of a few bytes a query would exceed it.
-    const MOST_BYTES: usize = 512 << 10;
+    /// The client's caches and statements. A leak of one byte a query would exceed it.
+    const MOST_BYTES: usize = 256 << 10;
     // The tap and the driver grow and shrink with each lost connection, so they are counted apart.
     let keyspace = shared_keyspace().await;
     let before = heap_in_use().await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use scylla::errors::DbError;
 use scylla_proxy::{Condition, Reaction, RequestFrame, RequestReaction, RequestRule, RunningProxy};
+use tokio::runtime::Handle;
 
 /// What goes wrong with one request. [`db_errors`](crate::db_errors) has ready-made errors.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,11 +33,29 @@ pub(super) type Mark = [u8; 16];
 
 /// One node's proxy, with a rule for each fault that was asked for so far.
 pub(super) struct Rules {
-    pub(super) proxy: RunningProxy,
-    pub(super) marks: Vec<(Fault, Mark)>,
+    /// Taken when it is stopped.
+    proxy: Option<RunningProxy>,
+    runtime: Handle,
+    marks: Vec<(Fault, Mark)>,
+}
+
+impl Drop for Rules {
+    /// A proxy that is only dropped runs on, with a channel for each control connection it cut.
+    fn drop(&mut self) {
+        if let Some(proxy) = self.proxy.take() {
+            self.runtime.spawn(proxy.finish());
+        }
+    }
 }
 
 impl Rules {
+    pub(super) fn of(proxy: RunningProxy) -> Self {
+        Self {
+            proxy: Some(proxy),
+            runtime: Handle::current(),
+            marks: Vec::new(),
+        }
+    }
     /// The mark that makes the proxy do its part of `fault`, if it has one.
     pub(super) fn mark_for(&mut self, fault: &Fault) -> Option<Mark> {
         if let Some((_, mark)) = self.marks.iter().find(|(known, _)| known == fault) {
@@ -45,7 +64,7 @@ impl Rules {
         let reaction = reaction(fault)?;
         let mark: Mark = rand::random();
         let rule = RequestRule(Condition::BodyContainsCaseSensitive(mark.into()), reaction);
-        self.proxy.running_nodes[0].append_request_rules(vec![rule]);
+        self.proxy.as_mut()?.running_nodes[0].append_request_rules(vec![rule]);
         self.marks.push((fault.clone(), mark));
         Some(mark)
     }

@@ -74,8 +74,8 @@ impl Tap {
             fronts.push(listener.local_addr().unwrap());
             links.push(link);
             let transport = proxy.transport_factory();
-            let marks = Vec::new();
-            state.lock().rules.push(fault::Rules { proxy, marks });
+
+            state.lock().rules.push(fault::Rules::of(proxy));
             recorders.spawn(accept(node, listener, transport, state.clone()));
         }
         Self {
