@@ -21,7 +21,7 @@ mod traps;
 async fn generated_reads_equal_the_plain_drivers() {
     generated::reads_equal_the_plain_drivers(
         &testkit::Keyspace::new(&[]).await,
-        scylla::statement::Consistency::LocalQuorum,
+        &[scylla::statement::Consistency::LocalQuorum],
         100,
     )
     .await;

@@ -22,19 +22,20 @@ pub(crate) const INCREMENT: &str = "UPDATE counts SET n = n + ? WHERE k = ? AND 
 /// Long enough for whatever does not wait for a request to overtake it.
 pub(crate) const LATE: Fault = Fault::DelayRequest(Duration::from_millis(150));
 
+pub(crate) const TABLES: &[&str] = &[
+    "CREATE TYPE point (x int, y int, z int, name text)",
+    "CREATE TABLE t (k int, c int, a int, b int, s int static, v text, l list<int>, \
+         tags set<int>, m map<bigint, bigint>, p point, PRIMARY KEY (k, c))",
+    "CREATE TABLE counts (k int, c int, n counter, PRIMARY KEY (k, c))",
+    "CREATE TABLE tallies (k int, at timeuuid, n counter, PRIMARY KEY (k, at))",
+    "CREATE TABLE events (k int, at timeuuid, a int, PRIMARY KEY (k, at))",
+    "CREATE TABLE base (k int PRIMARY KEY, a int)",
+    "CREATE MATERIALIZED VIEW by_a AS SELECT a, k FROM base \
+         WHERE a IS NOT NULL AND k IS NOT NULL PRIMARY KEY (a, k)",
+];
+
 pub(crate) async fn keyspace() -> &'static Keyspace {
     static KEYSPACE: OnceCell<Keyspace> = OnceCell::const_new();
-    const TABLES: &[&str] = &[
-        "CREATE TYPE point (x int, y int, z int, name text)",
-        "CREATE TABLE t (k int, c int, a int, b int, s int static, v text, l list<int>, \
-         tags set<int>, m map<bigint, bigint>, p point, PRIMARY KEY (k, c))",
-        "CREATE TABLE counts (k int, c int, n counter, PRIMARY KEY (k, c))",
-        "CREATE TABLE tallies (k int, at timeuuid, n counter, PRIMARY KEY (k, at))",
-        "CREATE TABLE events (k int, at timeuuid, a int, PRIMARY KEY (k, at))",
-        "CREATE TABLE base (k int PRIMARY KEY, a int)",
-        "CREATE MATERIALIZED VIEW by_a AS SELECT a, k FROM base \
-         WHERE a IS NOT NULL AND k IS NOT NULL PRIMARY KEY (a, k)",
-    ];
     KEYSPACE.get_or_init(|| Keyspace::new(TABLES)).await
 }
 
@@ -90,7 +91,11 @@ pub(crate) struct Bed {
 impl Bed {
     /// The client has prepared `texts`, and the tap is empty.
     pub(crate) async fn new(texts: &[&str]) -> Self {
-        let keyspace = keyspace().await;
+        Self::on(keyspace().await, texts).await
+    }
+
+    /// The keyspace has the [`TABLES`].
+    pub(crate) async fn on(keyspace: &Keyspace, texts: &[&str]) -> Self {
         let tap = keyspace.tap().await;
         let (session, plain) = tokio::join!(tap.session(), keyspace.session());
         let (db, failures) = recording(Client::builder(session));

@@ -12,9 +12,9 @@ use scylla::response::query_result::QueryResult;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::{CqlValue, Row};
-use testkit::{Fault, Seed, cases};
+use testkit::{Cluster, Fault, Seed, cases};
 
-use crate::bed::{Bed, recording, reserve_keys};
+use crate::bed::{Bed, TABLES, recording, reserve_keys};
 use crate::dropping::abandon;
 
 const PARTITIONS: i32 = 3;
@@ -142,7 +142,7 @@ fn plain(result: QueryResult) -> Vec<Row> {
     })
 }
 
-async fn compare(bed: &Bed, prepared: &[PreparedStatement], steps: Vec<Step>) {
+async fn compare(bed: &Bed, prepared: &[PreparedStatement], steps: Vec<Step>, gap: Duration) {
     let batch = |calls: &[Call]| {
         let statements = calls
             .iter()
@@ -151,6 +151,7 @@ async fn compare(bed: &Bed, prepared: &[PreparedStatement], steps: Vec<Step>) {
     };
     let (mut expected, first_key) = (Vec::new(), reserve_keys(PARTITIONS));
     for Step(_, calls) in &steps {
+        tokio::time::sleep(gap).await;
         let values = values(calls, first_key);
         let result = match calls[..] {
             [(statement, _)] => {
@@ -196,21 +197,28 @@ async fn compare(bed: &Bed, prepared: &[PreparedStatement], steps: Vec<Step>) {
     assert_eq!(failures.lock().len(), refused);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn any_sequence_stores_and_reads_what_the_plain_driver_does() {
+/// Every request of either side is held up for at least `gap`.
+async fn compare_all(bed: Bed, gap: Duration, is_compared: fn(&Step) -> bool) {
     let seed = Seed::from_env();
     let mut rng = seed.rng();
-    let bed = Bed::new(&[]).await;
     let mut prepared = Vec::new();
     for (text, _) in STATEMENTS {
         prepared.push(bed.prepare(text).await);
     }
     let mut delays = StdRng::from_rng(&mut rng);
-    let late = Fault::DelayRequest(Duration::from_millis(15));
-    bed.tap
-        .set_faults(move |_| delays.random_bool(0.2).then(|| late.clone()));
+    bed.tap.set_faults(move |_| {
+        let delay = if delays.random_bool(0.2) {
+            Duration::from_millis(15)
+        } else {
+            gap
+        };
+        (!delay.is_zero()).then_some(Fault::DelayRequest(delay))
+    });
     stream::iter(0..cases(40))
-        .for_each_concurrent(8, |_| compare(&bed, &prepared, steps(&mut rng)))
+        .for_each_concurrent(8, |_| {
+            let steps = steps(&mut rng).into_iter().filter(is_compared);
+            compare(&bed, &prepared, steps.collect(), gap)
+        })
         .await;
     let sent = bed.tap.take_requests();
     assert!(
@@ -218,4 +226,27 @@ async fn any_sequence_stores_and_reads_what_the_plain_driver_does() {
         "nothing was batched"
     );
     assert!(sent.iter().all(|sent| sent.timestamp.is_none()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn any_sequence_stores_and_reads_what_the_plain_driver_does() {
+    compare_all(Bed::new(&[]).await, Duration::ZERO, |_| true).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "slow: starts three nodes"]
+async fn so_it_does_on_three_nodes() {
+    // Coordinators count milliseconds, so on either side two calls within one can change places.
+    const GAP: Duration = Duration::from_millis(2);
+    // A view on another node is written after the reply.
+    let reads_no_view = |Step(_, calls): &Step| !STATEMENTS[calls[0].0].0.contains("by_a");
+    let settings = Cluster::nodes(3)
+        .tokens(16)
+        .set("read_request_timeout", "10s")
+        .set("write_request_timeout", "10s");
+    let cluster = settings.start().await;
+    for replication in [1, 3] {
+        let keyspace = cluster.keyspace(replication, TABLES).await;
+        compare_all(Bed::on(&keyspace, &[]).await, GAP, reads_no_view).await;
+    }
 }

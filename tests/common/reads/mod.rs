@@ -25,7 +25,7 @@ const STATEMENTS_PER_FLUSH: usize = 3;
 /// fused. `TEST_SCALE` repeats that on other schemas.
 pub(crate) async fn reads_equal_the_plain_drivers(
     keyspace: &Keyspace,
-    consistency: Consistency,
+    levels: &[Consistency],
     flushes: usize,
 ) {
     let seed = Seed::from_env();
@@ -67,7 +67,7 @@ pub(crate) async fn reads_equal_the_plain_drivers(
                     5000
                 };
                 let mut statement = Statement::new(&select.text).with_page_size(page_size);
-                statement.set_consistency(consistency);
+                statement.set_consistency(*levels.choose(rng).unwrap());
                 (table, statement, select.calls(rng))
             };
             let work: Vec<_> = chosen.into_iter().map(generate).collect();

@@ -1,10 +1,10 @@
 //! Generated tables and their rows.
 
-use futures::future::join_all;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use scylla::client::session::Session;
+use scylla::statement::Consistency;
 
 use super::answer::Cell;
 use super::types::{self, KEY_TYPES, OTHER_TYPES};
@@ -227,21 +227,17 @@ impl Table {
 }
 
 /// The server may refuse a row for its odd key, such as an empty one.
+///
+/// Of two spellings of a clustering key, such as 0.1 and 0.10, a replica keeps the first to reach
+/// it. So every replica has each row before the next is sent.
 async fn write(session: &Session, text: String, rows: &[Vec<Cell>]) {
     use scylla::errors::{DbError, ExecutionError::LastAttemptError, RequestAttemptError};
-    let statement = session.prepare(text).await.unwrap();
-    for rows in rows.chunks(32) {
-        for result in join_all(
-            rows.iter()
-                .map(|row| session.execute_unpaged(&statement, row)),
-        )
-        .await
-        {
-            match result {
-                Ok(_)
-                | Err(LastAttemptError(RequestAttemptError::DbError(DbError::Invalid, _))) => {}
-                Err(error) => panic!("{}: {error}", statement.get_statement()),
-            }
+    let mut statement = session.prepare(text).await.unwrap();
+    statement.set_consistency(Consistency::All);
+    for row in rows {
+        match session.execute_unpaged(&statement, row).await {
+            Ok(_) | Err(LastAttemptError(RequestAttemptError::DbError(DbError::Invalid, _))) => {}
+            Err(error) => panic!("{}: {error}", statement.get_statement()),
         }
     }
 }

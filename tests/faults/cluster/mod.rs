@@ -161,12 +161,12 @@ async fn three_nodes_take_generated_reads_a_soak_and_a_restart() {
     let passed = [
         passes(
             "generated, one replica",
-            reads_equal_the_plain_drivers(&three.single, Consistency::One, 40),
+            reads_equal_the_plain_drivers(&three.single, &[One, Quorum], 40),
         )
         .await,
         passes(
             "generated, three replicas",
-            reads_equal_the_plain_drivers(&three.triple, Consistency::Quorum, 40),
+            reads_equal_the_plain_drivers(&three.triple, &[One, Quorum], 40),
         )
         .await,
         passes("soak", crate::soak::soak(&three.triple, 20).map(drop)).await,
