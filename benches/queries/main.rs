@@ -9,6 +9,7 @@ mod memory;
 mod reader;
 mod reads;
 mod shapes;
+mod sizes;
 mod uneven;
 mod writes;
 
@@ -26,6 +27,7 @@ async fn main() {
     shapes::run(&bench).await;
     load::run(&bench).await;
     memory::run(&bench).await;
+    sizes::run(&bench).await;
     writes::run(&bench).await;
     fire::run(&bench).await;
 }

@@ -40,7 +40,7 @@ pub(crate) fn partitions_in(keys: usize) -> HandFused {
     }
 }
 
-const ROWS_IN: HandFused = HandFused {
+pub(crate) const ROWS_IN: HandFused = HandFused {
     text: "SELECT c, v FROM t WHERE p = ? AND c IN ?",
     values: |keys| {
         let rows: Vec<_> = keys.iter().map(|key| key % WIDTH).collect();

@@ -23,7 +23,7 @@ const COUNTERS: &str = "CREATE TABLE t (k int PRIMARY KEY, n counter)";
 const INCREMENT: &str = "UPDATE t SET n = n + ? WHERE k = ?";
 
 /// Puts each `WIDTH` neighbouring keys in one partition.
-fn row_of<const WIDTH: i32>(key: i32) -> Values {
+pub(crate) fn row_of<const WIDTH: i32>(key: i32) -> Values {
     Box::new((key / WIDTH, key % WIDTH, payload(key)))
 }
 
@@ -81,7 +81,7 @@ pub(crate) async fn run(bench: &Bench) {
 }
 
 /// One kind of write, done our way, the plain way and by hand. None may draw a warning.
-struct Writer {
+pub(crate) struct Writer {
     client: Client,
     statement: PreparedStatement,
     values: fn(i32) -> Values,
@@ -89,7 +89,7 @@ struct Writer {
 }
 
 impl Writer {
-    async fn open(
+    pub(crate) async fn open(
         replication: usize,
         table: &str,
         text: &str,
@@ -135,7 +135,7 @@ impl Writer {
     }
 
     /// Each request sends a batch for every `size` of its keys.
-    fn by_hand(&'static self, keys: Keys, size: usize) -> Side {
+    pub(crate) fn by_hand(&'static self, keys: Keys, size: usize) -> Side {
         Side::requests(format!("batches of {size}").leak(), BUSY, move |rng| {
             let keys = keys.draw(rng);
             async move {
