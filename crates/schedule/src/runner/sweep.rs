@@ -24,6 +24,8 @@ pub(super) async fn sweep(
     mut done: watch::Receiver<Position>,
 ) {
     let (store, width) = (&*run.store, run.store.layout.bucket);
+    // Where parked entries were last carried to.
+    let mut target = bucket;
     let (retention, (soonest, latest)) = (run.settings.retention, REVIEW_AFTER_BUCKETS);
     loop {
         // Behind the checkpoint, nothing is still on its way to being delivered or parked.
@@ -44,7 +46,7 @@ pub(super) async fn sweep(
         if next == bucket {
             match index {
                 Index::Time => remove_delivered(run, shard, bucket).await,
-                Index::Parked => carry_parked_forward(run, shard, bucket).await,
+                Index::Parked => carry_parked_forward(run, shard, bucket, &mut target).await,
             }
             run.persist(|| store.delete_bucket(index, shard, bucket))
                 .await;
@@ -89,18 +91,38 @@ async fn remove_task(run: &Run, id: &str, version: Uuid, written: i64) -> Result
     run.store.delete_task(id, Some(written)).await
 }
 
-async fn carry_parked_forward(run: &Run, shard: Shard, bucket: Millis) {
-    let mut rest = Some(PagingState::start());
-    while let Some(entries) = turn(run, &mut rest, |at| run.store.parked(shard, bucket, at)).await {
-        run.persist_each(&entries, |entry| review(run, entry)).await;
+/// Also removes the bucket's parts, all but the first.
+async fn carry_parked_forward(run: &Run, shard: Shard, bucket: Millis, target: &mut Millis) {
+    let mut part = bucket;
+    while carry_part(run, shard, part, target).await {
+        part = part + Millis::TICK;
+    }
+    while part > bucket + Millis::TICK {
+        part = part - Millis::TICK;
+        run.persist(|| run.store.delete_bucket(Index::Parked, shard, part))
+            .await;
     }
 }
 
-async fn review(run: &Run, entry: &ParkedEntry) -> Result<(), Error> {
+/// Returns whether the part has entries.
+async fn carry_part(run: &Run, shard: Shard, part: Millis, target: &mut Millis) -> bool {
+    let store = &*run.store;
+    let (mut rest, mut has_entries) = (Some(PagingState::start()), false);
+    while let Some(entries) = turn(run, &mut rest, |at| store.parked(shard, part, at)).await {
+        has_entries |= !entries.is_empty();
+        let from = store.layout.bucket_of(run.clock.now()).max(*target);
+        *target = run.persist(|| store.part_with_room(shard, from)).await;
+        run.persist_each(&entries, |entry| review(run, entry, *target))
+            .await;
+    }
+    has_entries
+}
+
+async fn review(run: &Run, entry: &ParkedEntry, target: Millis) -> Result<(), Error> {
     match run.store.standing(&entry.id, entry.occurrence).await? {
         None => run.store.delete_detour(entry.occurrence).await,
         Some((_, Some(detour))) if detour.step <= entry.step => {
-            run.store.write_parked(entry, run.clock.now()).await
+            run.store.write_parked(entry, target).await
         }
         Some(_) => Ok(()),
     }

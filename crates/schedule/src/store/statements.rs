@@ -56,6 +56,7 @@ statements! {
         (schedule, shard, bucket, version, due, step, id) VALUES (?, ?, ?, ?, ?, ?, ?)",
     read_parked: "SELECT version, due, step, id FROM {ks}.schedule_parked WHERE {bucket}",
     probe_parked: "SELECT step FROM {ks}.schedule_parked WHERE {bucket} LIMIT 1",
+    measure_parked: "SELECT step FROM {ks}.schedule_parked WHERE {bucket} LIMIT ?",
     delete_parked: "DELETE FROM {ks}.schedule_parked WHERE {bucket}",
 
     read_marks: "SELECT closed, done, swept, reviewed FROM {ks}.schedule_shards WHERE {shard}",

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
+use futures::TryStreamExt;
 use query_group_schedule::{Status, When};
+use scylla::value::CqlTimestamp;
 use uuid::Uuid;
 
 use crate::support::*;
@@ -72,6 +74,119 @@ async fn a_parked_task_outlives_the_retention_until_it_is_cancelled() {
         panic!("one task is parked");
     };
     assert!(site.schedule.requeue(parked).await.unwrap());
+}
+
+#[tokio::test]
+async fn parked_entries_of_many_buckets_do_not_pile_up_in_one_partition() {
+    const TASKS: usize = 2_000;
+    /// A full part, and the rest of the page that filled it.
+    const MOST: i64 = 1024 + 255;
+    let site = Site::with(|new| new.shards(1).bucket(HOUR)).await;
+    let site = site.aged(12 * HOUR).await;
+    add_all(
+        &site.schedule,
+        (0..TASKS).map(|n| task(&n.to_string(), "a", now())),
+    )
+    .await;
+    let runner = site.schedule.runner().attempts(1);
+    let running = Running::start(runner, Log::default().handler(|_| true));
+    until(async || running.stats().parked == TASKS as u64).await;
+    running.stop().await;
+
+    // As if they had been parked hours ago, in two buckets of two parts each.
+    let read = "SELECT bucket, version, due, step, id FROM schedule_parked WHERE schedule = ? ALLOW FILTERING";
+    let write = "INSERT INTO schedule_parked (schedule, shard, bucket, version, due, step, id) \
+                 VALUES (?, 0, ?, ?, ?, ?, ?)";
+    let delete = "DELETE FROM schedule_parked WHERE schedule = ? AND shard = 0 AND bucket = ?";
+    let rows = site.db.query(read, (&site.name,)).await.unwrap();
+    type Entry<'a> = (CqlTimestamp, Uuid, CqlTimestamp, i32, &'a str);
+    let entries = Vec::from_iter(rows.rows::<Entry>().unwrap().map(Result::unwrap));
+    let (hour, parked_in) = (HOUR.as_millis() as i64, entries[0].0.0);
+    for (n, (bucket, version, due, step, id)) in (0..).zip(entries) {
+        let old = CqlTimestamp(parked_in - (8 + n % 2) * hour + n / 2 % 2);
+        site.db
+            .fire(write, (&site.name, old, version, due, step, id))
+            .await
+            .unwrap();
+        site.db.fire(delete, (&site.name, bucket)).await.unwrap();
+    }
+    site.db.wait_fired().await.unwrap();
+    assert_eq!(site.parked().await.len(), TASKS);
+
+    let (running, _) = Running::logged(site.schedule.runner().retention(Duration::ZERO));
+    let parts = async || {
+        let count = "SELECT schedule, bucket, count(*) FROM schedule_parked WHERE schedule = ? \
+                     GROUP BY schedule, shard, bucket ALLOW FILTERING";
+        let rows = site.db.query(count, (&site.name,)).await.unwrap();
+        let parts = rows.rows::<(&str, CqlTimestamp, i64)>().unwrap();
+        Vec::from_iter(
+            parts
+                .map(Result::unwrap)
+                .map(|(_, key, size)| (key.0, size)),
+        )
+    };
+    until(async || {
+        parts()
+            .await
+            .iter()
+            .all(|&(key, _)| key > parked_in - 2 * hour)
+    })
+    .await;
+    running.stop().await;
+    let parts = parts().await;
+    assert!(parts.iter().all(|&(_, size)| size <= MOST), "{parts:?}");
+    assert_eq!(site.parked().await.len(), TASKS);
+}
+
+#[tokio::test]
+async fn the_clean_up_spares_a_change_that_tied_with_the_delivered_one() {
+    let site = Site::new().await;
+    site.add("a", "first", When::after(HOUR)).await;
+    site.schedule
+        .change("a", |task| task.when = now())
+        .await
+        .unwrap();
+    let (running, _) = Running::logged(site.schedule.runner());
+    site.until_delivered("a").await;
+    running.stop().await;
+
+    // A change that read the same version has the same timestamp, and its later time wins the tie.
+    let read =
+        "SELECT toJson(task), writetime(task) FROM schedule_tasks WHERE schedule = ? AND id = ?";
+    let stored = async |id| {
+        let rows = site.db.query(read, (&site.name, id)).await.unwrap();
+        rows.single_row::<(String, i64)>().unwrap()
+    };
+    site.add("b", "rival", When::after(HOUR)).await;
+    let ((_, tie), (rival, _)) = (stored("a").await, stored("b").await);
+    let write = "UPDATE schedule_tasks USING TIMESTAMP ? SET task = fromJson(?) \
+                 WHERE schedule = ? AND id = 'a'";
+    site.db
+        .query(write, (tie, rival, &site.name))
+        .await
+        .unwrap();
+
+    let (running, _) = Running::logged(site.schedule.runner().retention(Duration::ZERO));
+    until(async || running.stats().removed == 1).await;
+    running.stop().await;
+    let kept = site.schedule.get("a").await.unwrap().unwrap();
+    assert_eq!(kept.task.destination, "rival");
+}
+
+#[tokio::test]
+async fn overdue_tasks_do_not_pile_up_in_the_bucket_where_the_last_runner_stopped() {
+    let site = Site::new().await.aged(HOUR).await;
+    let started = SystemTime::now();
+    site.add("a", "b", When::at(started - 2 * HOUR)).await;
+    let index = site.schedule.due(started - 2 * HOUR..started + HOUR);
+    let entries: Vec<_> = index.try_collect().await.unwrap();
+    assert_eq!(entries.len(), 1);
+    assert!(entries[0].at >= started - 2 * SECOND, "{entries:?}");
+
+    let (running, log) = Running::logged(site.schedule.runner());
+    site.until_delivered("a").await;
+    running.stop().await;
+    assert!(log.of("a")[0].delivery.due < started - HOUR);
 }
 
 #[tokio::test]
