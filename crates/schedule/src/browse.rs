@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use query_group::grouped;
 use uuid::Uuid;
 
-use crate::store::{Attempt, Occurrence, ParkedEntry, Phase, Position, Shard};
+use crate::store::{Attempt, Copies, Occurrence, ParkedEntry, Phase, Position, Shard};
 use crate::time::Millis;
 use crate::{Error, Schedule, Task};
 
@@ -58,7 +58,9 @@ impl Schedule {
                 if after >= Position::end_of(until) {
                     return Ok::<_, Error>(None);
                 }
-                let page = store.read_index(shard, after, until).await?;
+                let page = store
+                    .read_index(shard, after, until, Copies::Without)
+                    .await?;
                 Ok(Some((page.hints, page.end)))
             };
             stream::try_unfold(start, next).boxed()

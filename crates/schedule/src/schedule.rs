@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::try_join;
+use futures::{TryFutureExt, try_join};
 use query_group::Client;
 
 use crate::error::require;
@@ -85,7 +85,7 @@ impl Schedule {
     /// If it is dropped or the query fails, the task may or may not be removed: cancel it again.
     pub async fn cancel(&self, id: &str) -> Result<(), Error> {
         check_name("a task's id", id)?;
-        Ok(self.store.delete_task(id, None).await?)
+        Ok(self.store.cancel_task(id).await?)
     }
 
     async fn put(&self, task: Task, timestamp: Option<i64>) -> Result<(), Error> {
@@ -108,8 +108,9 @@ impl Schedule {
         // The hint goes first: alone it is ignored, whereas a task alone would never be found.
         store.write_hint(&hint).await?;
         let record = Record::new(&task, version, due, at);
-        store.write_task(&task.id, &record, timestamp).await?;
-        store.keep_ahead(hint, rule.as_ref()).await
+        let row = store.write_task(&task.id, record, timestamp).await?;
+        let copy = store.renew_copy(&task.id, row).err_into();
+        try_join!(copy, store.keep_ahead(hint, rule.as_ref())).map(drop)
     }
 
     async fn find(&self, id: &str) -> Result<Option<(Row, Status)>, Error> {

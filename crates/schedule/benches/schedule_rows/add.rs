@@ -13,26 +13,44 @@ use testkit::bench::{BUSY, Bench, Contest, Plain, Sample, Side};
 
 use crate::{MINUTE, Record, SHARDS, add_in_groups, in_requests, prepare, task, timestamp};
 
-/// The three statements of an `add`.
+/// The five statements of an `add`.
 struct ByDriver {
     session: Arc<Session>,
     hint: PreparedStatement,
     task: PreparedStatement,
     marks: PreparedStatement,
+    listed: PreparedStatement,
+    copy: PreparedStatement,
+}
+
+/// The type `schedule_copy`.
+#[derive(scylla::SerializeValue)]
+#[scylla(flavor = "enforce_order")]
+struct TaskCopy {
+    due: CqlTimestamp,
+    written: i64,
+    destination: String,
+    payload: bytes::Bytes,
 }
 
 impl ByDriver {
     async fn new(session: Arc<Session>) -> Self {
         let hint = "INSERT INTO schedule_index (schedule, shard, bucket, at, tag, id) \
                     VALUES (?, ?, ?, ?, ?, ?)";
-        let task =
-            "INSERT INTO schedule_tasks (schedule, id, task) VALUES (?, ?, ?) USING TIMESTAMP ?";
+        let task = "UPDATE schedule_tasks USING TIMESTAMP ? SET task = ?, copies = copies + ? \
+                    WHERE schedule = ? AND id = ?";
+        let listed =
+            "SELECT task.version, copies FROM schedule_tasks WHERE schedule = ? AND id = ?";
+        let copy = "UPDATE schedule_index USING TIMESTAMP ? SET copy = ? \
+                    WHERE schedule = ? AND shard = ? AND bucket = ? AND at = ? AND tag = ?";
         let marks = "SELECT closed, done, swept, reviewed FROM schedule_shards \
                      WHERE schedule = ? AND shard = ?";
         Self {
             hint: prepare(&session, hint).await,
             task: prepare(&session, task).await,
             marks: prepare(&session, marks).await,
+            listed: prepare(&session, listed).await,
+            copy: prepare(&session, copy).await,
             session,
         }
     }
@@ -54,15 +72,24 @@ impl ByDriver {
             cron: None,
             zone: None,
         };
-        let row = (
-            name,
-            &task.id,
-            record,
-            timestamp(SystemTime::now()).0 * 1_000,
-        );
+        let written = timestamp(SystemTime::now()).0 * 1_000;
+        let row = (written, &record, vec![(at, version)], name, &task.id);
         session.execute_unpaged(&self.task, row).await.unwrap();
-        let marks = session.execute_unpaged(&self.marks, (name, shard)).await;
+        let (marks, listed) = tokio::join!(
+            session.execute_unpaged(&self.marks, (name, shard)),
+            session.execute_unpaged(&self.listed, (name, &task.id))
+        );
         assert_eq!(marks.unwrap().into_rows_result().unwrap().rows_num(), 0);
+        let listed = listed.unwrap().into_rows_result().unwrap().single_row();
+        assert_eq!(listed.ok(), Some((version, vec![(at, version)])));
+        let copy = TaskCopy {
+            due: at,
+            written,
+            destination: record.destination,
+            payload: record.payload,
+        };
+        let copy = (1_i64, copy, name, shard, bucket, at, version);
+        session.execute_unpaged(&self.copy, copy).await.unwrap();
     }
 }
 

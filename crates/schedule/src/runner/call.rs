@@ -54,8 +54,8 @@ pub(super) async fn call(
     match outcome {
         Ok(()) => {
             run.counters.delivered.add(jobs.len());
-            let (detoured, direct): (Vec<_>, Vec<_>) = jobs.into_iter().partition(Job::is_detoured);
-            direct.into_iter().for_each(Job::settle_as_delivered);
+            let detoured = Vec::from_iter(jobs.extract_if(.., |job| job.is_detoured()));
+            jobs.into_iter().for_each(Job::settle_as_delivered);
             grouped(join_all(detoured.into_iter().map(|job| job.succeed(run)))).await;
         }
         Err(error) => {

@@ -12,7 +12,7 @@ use super::job::{Job, Settled};
 use super::lease::Tenure;
 use super::run::Run;
 use crate::Error;
-use crate::store::{Attempt, Detour, Hint, Mark, Phase, Position, Row, Shard, Store};
+use crate::store::{Attempt, Copies, Detour, Hint, Mark, Phase, Position, Row, Shard, Store};
 
 /// Hints that are checked together and share a receipt: enough to fuse well, and few enough that
 /// `get` can read the receipt.
@@ -63,7 +63,8 @@ impl<'a> Reader<'a> {
                 run.persist(close).await;
             }
             while after < Position::end_of(now) {
-                let page = run.persist(|| store.read_index(shard, after, now)).await;
+                let read = || store.read_index(shard, after, now, Copies::With);
+                let page = run.persist(read).await;
                 let mut hints = page.hints.into_iter();
                 while hints.len() > 0 {
                     let chunk = hints.by_ref().take(chunk_size).collect();
@@ -80,22 +81,27 @@ impl<'a> Reader<'a> {
     async fn hand_on(&mut self, hints: Vec<Hint>, reading: &mut Activity<'_>) {
         let (run, count) = (self.run, hints.len());
         let last = hints[count - 1].position;
-        let found = run
-            .persist_each(&hints, |hint| look_up(&run.store, hint))
-            .await;
+        let bare = Vec::from_iter(hints.iter().filter(|hint| hint.copy.is_none()));
+        let mut found = run
+            .persist_each(&bare, |hint| look_up(&run.store, hint))
+            .await
+            .into_iter();
 
         let (settle, settled) = mpsc::unbounded_channel();
-        let sift = |(hint, found)| self.sift(hint, found, &settle);
-        let jobs: Vec<_> = hints.into_iter().zip(found).filter_map(sift).collect();
+        let sift = |mut hint: Hint| {
+            let copied = hint.copy.take().map(|row| (row, None));
+            self.sift(hint, copied.or_else(|| found.next()?), &settle)
+        };
+        let mut jobs = Vec::with_capacity(count);
+        jobs.extend(hints.into_iter().filter_map(sift));
         run.counters.skipped.add(count - jobs.len());
 
         let bytes = jobs.iter().map(|job| job.row.record.payload.len());
         let places = count + bytes.sum::<usize>() / BYTES_PER_PLACE;
         let places = self.take_places(places, reading).await;
 
-        let (series, mut jobs): (Vec<_>, _) =
-            (jobs.into_iter()).partition(|job| job.row.record.cron.is_some());
-        let continued = series.into_iter().map(|job| continue_series(run, job));
+        let series = jobs.extract_if(.., |job| job.row.record.cron.is_some());
+        let continued = Vec::from_iter(series.map(|job| continue_series(run, job)));
         jobs.extend(grouped(join_all(continued)).await.into_iter().flatten());
 
         let _ = self.chunks.send(Chunk::new(last, count, settled, places));

@@ -88,7 +88,7 @@ async fn remove_task(run: &Run, id: &str, version: Uuid, written: i64) -> Result
     if written % 2 == 1 && run.store.current_task(id, version).await?.is_none() {
         return Ok(());
     }
-    run.store.delete_task(id, Some(written)).await
+    run.store.delete_task(id, written).await
 }
 
 /// Also removes the bucket's parts, all but the first.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use scylla::value::MaybeUnset;
 use uuid::Uuid;
 
-use super::{Attempt, Index, Result, Shard, Store, all_rows};
+use super::copies::TaskCopy;
+use super::{Attempt, Index, Result, Row, Shard, Store};
 use crate::Error;
 use crate::rule::Rule;
 use crate::time::Millis;
@@ -15,6 +16,15 @@ const LEAD: Duration = Duration::from_millis(500);
 
 /// Within the driver's page size, so that a read is one request.
 const HINTS_PER_PAGE: usize = 4096;
+/// About a megabyte at most.
+const COPIES_PER_PAGE: usize = 1024;
+
+/// Whether hints are read with the copies of their tasks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Copies {
+    With,
+    Without,
+}
 
 /// A place in a shard's index. It sorts as the server sorts it, as tags are version 4 UUIDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +57,8 @@ pub(crate) struct Hint {
     /// Absent from an occurrence's first hint, whose tag is the task's version. Two hints for one
     /// occurrence of a repeating task are therefore one row, and a series cannot fork.
     pub(crate) retry: Option<Attempt>,
+    /// The task, if the hint was read with a copy of it.
+    pub(crate) copy: Option<Row>,
 }
 
 impl Hint {
@@ -55,6 +67,7 @@ impl Hint {
             position,
             id: id.to_owned(),
             retry: None,
+            copy: None,
         }
     }
 
@@ -130,17 +143,37 @@ impl Store {
         shard: Shard,
         after: Position,
         until: Millis,
+        copies: Copies,
     ) -> Result<Page> {
-        let (bucket, limit) = (self.layout.bucket_of(after.next_time()), HINTS_PER_PAGE);
+        let (read, limit) = match copies {
+            Copies::With => (&self.cql.read_index_with_copies, COPIES_PER_PAGE),
+            Copies::Without => (&self.cql.read_index, HINTS_PER_PAGE),
+        };
+        let bucket = self.layout.bucket_of(after.next_time());
         let (name, Position { at, tag }) = (&self.name, after);
         let values = (name, shard, bucket, at, tag, until, limit as i32);
-        let rows = self.db.query(&self.cql.read_index, values).await?;
-        let hint = |(at, tag, id, retry)| Hint {
-            position: Position { at, tag },
-            id,
-            retry,
+        let rows = self.db.query(read, values).await?;
+        let hint = |(at, tag, id, retry, copy): (_, _, _, _, Option<TaskCopy>)| {
+            let position = Position { at, tag };
+            let copy = copy.and_then(|copy| copy.into_row(position));
+            Hint {
+                position,
+                id,
+                retry,
+                copy,
+            }
         };
-        let hints: Vec<_> = all_rows(&rows)?.into_iter().map(hint).collect();
+        let bare = |(at, tag, id, retry)| hint((at, tag, id, retry, None));
+        let hints: Vec<_> = match copies {
+            Copies::With => rows
+                .rows()?
+                .map(|row| row.map(hint))
+                .collect::<Result<_, _>>()?,
+            Copies::Without => rows
+                .rows()?
+                .map(|row| row.map(bare))
+                .collect::<Result<_, _>>()?,
+        };
         if let Some(last) = hints.get(limit - 1) {
             let end = last.position;
             return Ok(Page { hints, end });

@@ -1,12 +1,13 @@
 //! The stored format, and every query on it.
 //!
 //! A task's row is the truth. The time index holds *hints*, each naming a version of a task, and a
-//! hint whose version is no longer the row's is ignored. Whatever a runner writes is a fact that
-//! stays true, stamped so that an older fact cannot replace a newer. So leases only save work:
-//! two runners on one shard deliver twice, and lose nothing.
+//! hint whose version is no longer the row's is ignored; a copy in the hint saves looking. Whatever
+//! a runner writes is a fact that stays true, stamped so that an older fact cannot replace a newer.
+//! So leases only save work: two runners on one shard deliver twice, and lose nothing.
 
 mod buckets;
 mod catalog;
+mod copies;
 mod detours;
 mod index;
 mod parked;
@@ -28,7 +29,7 @@ use uuid::Uuid;
 pub(crate) use self::buckets::{Index, Paged};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::detours::{Attempt, Detour, Occurrence, Phase};
-pub(crate) use self::index::{Hint, Position};
+pub(crate) use self::index::{Copies, Hint, Position};
 pub(crate) use self::parked::ParkedEntry;
 pub(crate) use self::receipts::Receipt;
 pub(crate) use self::shards::{Mark, Marks};

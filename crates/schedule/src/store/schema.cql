@@ -11,7 +11,7 @@ CREATE TYPE IF NOT EXISTS {ks}.schedule_task (
 );
 
 CREATE TABLE IF NOT EXISTS {ks}.schedule_tasks (
-    schedule text, id text, task frozen<schedule_task>,
+    schedule text, id text, task frozen<schedule_task>, copies set<frozen<tuple<timestamp, uuid>>>,
     PRIMARY KEY ((schedule, id))
 );
 
@@ -19,9 +19,13 @@ CREATE TYPE IF NOT EXISTS {ks}.schedule_attempt (
     version uuid, due timestamp, step int, failures int
 );
 
+CREATE TYPE IF NOT EXISTS {ks}.schedule_copy (
+    due timestamp, written bigint, destination text, payload blob
+);
+
 CREATE TABLE IF NOT EXISTS {ks}.schedule_index (
     schedule text, shard int, bucket timestamp, at timestamp, tag uuid,
-    id text, retry frozen<schedule_attempt>,
+    id text, retry frozen<schedule_attempt>, copy frozen<schedule_copy>,
     PRIMARY KEY ((schedule, shard, bucket), at, tag)
 );
 

@@ -25,14 +25,20 @@ macro_rules! statements {
 
 statements! {
     read_task: "SELECT task, writetime(task) FROM {ks}.schedule_tasks WHERE {task}",
-    write_task: "INSERT INTO {ks}.schedule_tasks (schedule, id, task) VALUES (?, ?, ?) \
-        USING TIMESTAMP ?",
+    write_task: "UPDATE {ks}.schedule_tasks USING TIMESTAMP ? SET task = ?, copies = copies + ? \
+        WHERE {task}",
+    clear_task: "DELETE task FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
     delete_task: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
+
+    read_copies: "SELECT task.version, copies FROM {ks}.schedule_tasks WHERE {task}",
+    unlist_copies: "DELETE copies FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
+    write_copy: "UPDATE {ks}.schedule_index USING TIMESTAMP ? SET copy = ? \
+        WHERE {bucket} AND at = ? AND tag = ?",
 
     write_hint: "INSERT INTO {ks}.schedule_index (schedule, shard, bucket, at, tag, id, retry) \
         VALUES (?, ?, ?, ?, ?, ?, ?)",
-    read_index: "SELECT at, tag, id, retry FROM {ks}.schedule_index \
-        WHERE {bucket} AND (at, tag) > (?, ?) AND (at) <= (?) LIMIT ?",
+    read_index: "SELECT at, tag, id, retry FROM {ks}.schedule_index WHERE {page}",
+    read_index_with_copies: "SELECT at, tag, id, retry, copy FROM {ks}.schedule_index WHERE {page}",
     probe_index: "SELECT at FROM {ks}.schedule_index WHERE {bucket} LIMIT 1",
     delete_index: "DELETE FROM {ks}.schedule_index WHERE {bucket}",
 
@@ -85,6 +91,10 @@ impl Statements {
 async fn prepare(catalog: &Catalog, text: &str) -> Result<PreparedStatement> {
     let text = text
         .replace("{task}", "schedule = ? AND id = ?")
+        .replace(
+            "{page}",
+            "{bucket} AND (at, tag) > (?, ?) AND (at) <= (?) LIMIT ?",
+        )
         .replace("{bucket}", "{shard} AND bucket = ?")
         .replace("{shard}", "schedule = ? AND shard = ?");
     let session = catalog.db.session();

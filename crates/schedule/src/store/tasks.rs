@@ -22,7 +22,7 @@ pub(crate) struct Record {
     pub(crate) destination: String,
     pub(crate) payload: Bytes,
     pub(crate) cron: Option<String>,
-    zone: Option<String>,
+    pub(super) zone: Option<String>,
 }
 
 impl Record {
@@ -86,8 +86,10 @@ fn next_timestamp() -> i64 {
 impl Store {
     pub(crate) async fn task(&self, id: &str) -> Result<Option<Row>> {
         let rows = self.db.query(&self.cql.read_task, (&self.name, id)).await?;
-        let row = rows.maybe_first_row()?;
-        Ok(row.map(|(record, written)| Row { record, written }))
+        let (record, written): (Option<_>, _) = rows.maybe_first_row()?.unwrap_or_default();
+        Ok(record
+            .zip(written)
+            .map(|(record, written)| Row { record, written }))
     }
 
     /// The task, if it is still at `version`.
@@ -97,20 +99,34 @@ impl Store {
     }
 
     /// Without a `timestamp`, it comes after this process's earlier writes.
+    /// [`Store::renew_copy`] has to follow.
     pub(crate) async fn write_task(
         &self,
         id: &str,
-        record: &Record,
+        record: Record,
         timestamp: Option<i64>,
-    ) -> Result<()> {
-        let at = timestamp.unwrap_or_else(next_timestamp);
-        self.write(&self.cql.write_task, (&self.name, id, record, at))
-            .await
+    ) -> Result<Row> {
+        let written = timestamp.unwrap_or_else(next_timestamp);
+        let listed = Vec::from_iter(record.place_of_copy().map(|place| (place.at, place.tag)));
+        self.write(
+            &self.cql.write_task,
+            (written, &record, listed, &self.name, id),
+        )
+        .await?;
+        Ok(Row { record, written })
     }
 
-    /// With a `timestamp`, it spares a task that was written later.
-    pub(crate) async fn delete_task(&self, id: &str, timestamp: Option<i64>) -> Result<()> {
-        let at = timestamp.unwrap_or_else(next_timestamp);
+    pub(crate) async fn cancel_task(&self, id: &str) -> Result<()> {
+        let at = next_timestamp();
+        // The list of copies goes last, so that a cancel that fails can be repeated.
+        self.write(&self.cql.clear_task, (at, &self.name, id))
+            .await?;
+        self.withdraw_copies(id).await?;
+        self.delete_task(id, at).await
+    }
+
+    /// Spares a task that was written after the timestamp `at`.
+    pub(crate) async fn delete_task(&self, id: &str, at: i64) -> Result<()> {
         self.write(&self.cql.delete_task, (at, &self.name, id))
             .await
     }

@@ -1,6 +1,7 @@
 //! The schedule on a real Cassandra.
 
 mod cleanup;
+mod copies;
 mod delivery;
 mod failover;
 mod failures;

@@ -1,30 +1,15 @@
 //! Calls that cross a runner's work, with the tap holding one side back.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use query_group_schedule::{Status, Task, When};
-use testkit::{Fault, Kind, Tap};
-use tokio::sync::Notify;
+use testkit::Fault;
 use tokio::time::sleep;
 
 use crate::support::*;
 
 /// Long enough for a runner to finish a bucket of one second, and to remove it.
 const HELD: Duration = Duration::from_secs(3);
-
-/// Holds back the next request that starts with `verb` and names `table`, and says when.
-fn hold(tap: &Tap, verb: &'static str, table: &'static str, time: Duration) -> Arc<Notify> {
-    let held = Arc::new(Notify::new());
-    let mut once = Some(held.clone());
-    tap.set_faults(move |sent| {
-        let matches = sent.text().starts_with(verb) && sent.text().contains(table);
-        once.take_if(|_| matches && sent.kind != Kind::Prepare)?
-            .notify_one();
-        Some(Fault::DelayRequest(time))
-    });
-    held
-}
 
 #[tokio::test]
 async fn an_add_that_lands_after_its_bucket_is_finished_is_delivered_once() {
@@ -37,13 +22,13 @@ async fn an_add_that_lands_after_its_bucket_is_finished_is_delivered_once() {
         hold(&tap, verb, table, HELD);
         schedule.add(task(id, "a", When::at(due))).await.unwrap();
         let sent = tap.take_requests();
-        let hints = sent.iter().filter(|s| s.text().contains("schedule_index"));
+        let hints = sent.iter().filter(|s| s.text().starts_with("INSERT"));
         assert!(hints.count() >= 2, "{id} saw that it was late");
         site.until_delivered(id).await;
     };
     tokio::join!(
         late("hint", "INSERT", "schedule_index"),
-        late("row", "INSERT", "schedule_tasks"),
+        late("row", "UPDATE", "schedule_tasks"),
         // This one was in time, but cannot know it.
         late("check", "SELECT", "schedule_shards"),
     );
@@ -111,7 +96,7 @@ async fn a_change_undoes_no_cancel_or_add_made_meanwhile() {
     let when = When::after(HOUR);
     for replaced in [false, true] {
         site.add("a", "first", when.clone()).await;
-        let held = hold(&tap, "INSERT", "schedule_tasks", SECOND / 2);
+        let held = hold(&tap, "UPDATE", "schedule_tasks", SECOND / 2);
         let change = schedule.change("a", |task: &mut Task| task.destination = "changed".into());
         let meanwhile = async {
             held.notified().await;
@@ -135,7 +120,7 @@ async fn a_task_that_no_runner_saw_is_not_shown_as_delivered() {
     let due = When::after(SECOND);
     site.add("neighbour", "a", due.clone()).await;
     // The row lands late, and its `add` is dropped before it can notice.
-    let held = hold(&tap, "INSERT", "schedule_tasks", HELD);
+    let held = hold(&tap, "UPDATE", "schedule_tasks", HELD);
     tokio::select! {
         _ = schedule.add(task("dropped", "a", due)) => unreachable!(),
         () = held.notified() => sleep(HELD).await,

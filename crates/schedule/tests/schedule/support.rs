@@ -12,8 +12,8 @@ use query_group_schedule::{
     Batch, Delivery, Parked, Runner, RunnerStats, Schedule, ScheduleBuilder, Status, Task, When,
 };
 use scylla::value::CqlTimestamp;
-use testkit::{Keyspace, Tap};
-use tokio::sync::{OnceCell, oneshot};
+use testkit::{Fault, Keyspace, Kind, Tap};
+use tokio::sync::{Notify, OnceCell, oneshot};
 use tokio::task::JoinHandle;
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
@@ -150,6 +150,24 @@ pub(crate) fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Out
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
     }
+}
+
+/// Holds back the next request that starts with `verb` and names `table`, and says when.
+pub(crate) fn hold(
+    tap: &Tap,
+    verb: &'static str,
+    table: &'static str,
+    time: Duration,
+) -> Arc<Notify> {
+    let held = Arc::new(Notify::new());
+    let mut once = Some(held.clone());
+    tap.set_faults(move |sent| {
+        let matches = sent.text().starts_with(verb) && sent.text().contains(table);
+        once.take_if(|_| matches && sent.kind != Kind::Prepare)?
+            .notify_one();
+        Some(Fault::DelayRequest(time))
+    });
+    held
 }
 
 /// One task in one call of the handler.
