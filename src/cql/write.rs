@@ -77,7 +77,11 @@ impl WriteShape {
                 + SHORT_LITERAL_WEIGHT
                 + ELEMENT_WEIGHT * text.matches([',', '[', '{']).count()
         };
-        let field_weight = |value_type: &ValueType| match value_type {
+        let is_frozen = |marker: usize| {
+ let mut items = outline.items.iter().zip(&written);
+ items.any(|(item, column)| item.is_marker && item.amount == Some(marker) && column.is_frozen) };
+let unfrozen = (0..markers.types.len()).filter(|&marker| !is_frozen(marker));
+let field_weight = |marker: usize| match &markers.types[marker] {
             ValueType::Fields(fields) => CELL_WEIGHT * (fields.len() + 1),
             _ => 0,
         };
@@ -102,8 +106,8 @@ impl WriteShape {
             fixed_weight: ROW_WEIGHT
                 + CELL_WEIGHT * cells
                 + literals.map(literal_weight).sum::<usize>()
-                + markers.types.iter().map(field_weight).sum::<usize>(),
-            collection_markers: (0..markers.types.len()).filter(is_collection).collect(),
+                + unfrozen.clone().map(field_weight).sum::<usize>(),
+            collection_markers: unfrozen.filter(is_collection).collect(),
         })
     }
 

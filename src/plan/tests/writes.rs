@@ -29,6 +29,7 @@ fn write_of_class(class: u8, text: &str, k: i32, c: i32) -> Option<Write<u8>> {
         is_static: column == "s",
         is_list: column == "l",
         is_counter: column == "n" && name == "counts",
+        ..Column::default()
     };
     let table = Table {
         keyspace: "ks".into(),
