@@ -18,7 +18,7 @@ use crate::{Error, Schedule, Task};
 const SHARDS_AT_ONCE: usize = 16;
 
 /// An entry of the time index. Cancelling or changing a task leaves its entry behind, so
-/// [`Schedule::task_of`] has the last word.
+/// ask [`Schedule::task_of`] whether it still stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// The task's id.

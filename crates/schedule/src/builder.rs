@@ -12,7 +12,7 @@ use crate::store::{Catalog, Store};
 use crate::task::check_name;
 use crate::{Error, Schedule};
 
-/// A million tasks in one minute then make index partitions of about 3 MB.
+/// A million tasks in one minute then make index partitions of about 6 MB, and their payloads.
 const DEFAULT_SHARDS: u16 = 16;
 const DEFAULT_BUCKET: Duration = Duration::from_secs(60);
 

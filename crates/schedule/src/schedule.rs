@@ -7,7 +7,9 @@ use futures::{TryFutureExt, try_join};
 use query_group::Client;
 
 use crate::error::require;
-use crate::store::{Hint, Phase, Position, Record, Row, Store, new_tag};
+use crate::store::{
+    Hint, Phase, Position, Record, Row, Store, change_after, new_tag, next_timestamp,
+};
 use crate::task::check_name;
 use crate::time::Millis;
 use crate::{Error, Runner, ScheduleBuilder, Status, Stored, Task};
@@ -46,9 +48,10 @@ impl Schedule {
 
     /// Stores a task, in place of any with the same id. Once this returns `Ok`, it will be delivered.
     ///
-    /// If it is dropped or a query fails, the task may or may not be stored and delivered: add it again.
+    /// If it is dropped or a query fails, add it again. Until then, whatever `get` shows, it may
+    /// never be delivered, and the task that it replaces may still be.
     pub async fn add(&self, task: Task) -> Result<(), Error> {
-        self.put(task, None).await
+        self.put(task, next_timestamp()).await
     }
 
     /// The task and its status, unless it was cancelled or its retention is over.
@@ -65,7 +68,8 @@ impl Schedule {
     /// Edits a task's destination, payload or time. Returns `false` if there is no such task or
     /// it has been delivered. An `add` or `cancel` made at the same moment wins.
     ///
-    /// If it is dropped or a query fails, the edit may or may not be made: make it again.
+    /// If it is dropped or a query fails, make it again. Until then, whatever `get` shows, the
+    /// task may be delivered with the edit, without it, or both.
     pub async fn change(&self, id: &str, edit: impl FnOnce(&mut Task)) -> Result<bool, Error> {
         let found = self.find(id).await?;
         let Some((row, _)) = found.filter(|(_, status)| *status != Status::Delivered) else {
@@ -74,21 +78,21 @@ impl Schedule {
         let mut task = row.record.into_task(id);
         edit(&mut task);
         require(task.id == id, "a task's id", "left as it is by `change`")?;
-        // Stamped just after what was read, it loses to every write made since.
-        self.put(task, Some((row.written + 1) | 1)).await?;
+        self.put(task, change_after(row.written)).await?;
         Ok(true)
     }
 
     /// Removes a task, if there is one, with all its future occurrences and retries. An occurrence
     /// that was due before this returned may still be delivered.
     ///
-    /// If it is dropped or the query fails, the task may or may not be removed: cancel it again.
+    /// If it is dropped or a query fails, cancel it again. Until then, whatever `get` shows, the
+    /// task may be delivered.
     pub async fn cancel(&self, id: &str) -> Result<(), Error> {
         check_name("a task's id", id)?;
         Ok(self.store.cancel_task(id).await?)
     }
 
-    async fn put(&self, task: Task, timestamp: Option<i64>) -> Result<(), Error> {
+    async fn put(&self, task: Task, written: i64) -> Result<(), Error> {
         let store = &*self.store;
         let (due, rule) = task.check()?;
         let mut version = new_tag(&task.destination);
@@ -108,7 +112,8 @@ impl Schedule {
         // The hint goes first: alone it is ignored, whereas a task alone would never be found.
         store.write_hint(&hint).await?;
         let record = Record::new(&task, version, due, at);
-        let row = store.write_task(&task.id, record, timestamp).await?;
+        let row = Row { record, written };
+        store.write_task(&task.id, &row).await?;
         let copy = store.renew_copy(&task.id, row).err_into();
         try_join!(copy, store.keep_ahead(hint, rule.as_ref())).map(drop)
     }

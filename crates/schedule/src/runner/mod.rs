@@ -135,7 +135,8 @@ impl Runner {
     /// The most tasks that are handed on but not yet recorded as dealt with. By default 32,768.
     ///
     /// It bounds memory, and what is delivered twice when a runner dies. A task counts once more
-    /// for each 2 KiB of its payload. Each shard held reads up to 256 tasks beyond it.
+    /// for each 2 KiB of its payload. Each shard held reads ahead of it by up to 256 tasks, and a
+    /// page of 1,024 small ones.
     pub fn window(mut self, tasks: usize) -> Self {
         self.settings.window = tasks;
         self

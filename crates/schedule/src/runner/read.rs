@@ -166,7 +166,7 @@ async fn look_up(
     match hint.retry {
         Some(retry) => Box::pin(store.standing(&hint.id, retry.occurrence())).await,
         None => {
-            let row = store.current_task(&hint.id, hint.version()).await?;
+            let row = store.task_to_deliver(&hint.id, hint.version()).await?;
             Ok(row.map(|row| (row, None)))
         }
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::run::Run;
-use crate::store::{Index, Mark, Paged, ParkedEntry, Position, Shard};
+use crate::store::{Index, Mark, Paged, ParkedEntry, Position, Shard, is_change};
 use crate::time::Millis;
 
 /// Parked entries are reviewed when they are as old as the retention, but within these numbers of
@@ -84,38 +84,35 @@ async fn remove_delivered(run: &Run, shard: Shard, bucket: Millis) {
 }
 
 async fn remove_task(run: &Run, id: &str, version: Uuid, written: i64) -> Result<(), Error> {
-    // Two changes can share a timestamp, which is then odd, and the other may have won.
-    if written % 2 == 1 && run.store.current_task(id, version).await?.is_none() {
+    // Another change with the same timestamp may have won.
+    if is_change(written) && run.store.current_task(id, version).await?.is_none() {
         return Ok(());
     }
     run.store.delete_task(id, written).await
 }
 
-/// Also removes the bucket's parts, all but the first.
+/// Removes each part but the first as it goes, so that an interruption has at most one carried twice.
 async fn carry_parked_forward(run: &Run, shard: Shard, bucket: Millis, target: &mut Millis) {
-    let mut part = bucket;
-    while carry_part(run, shard, part, target).await {
-        part = part + Millis::TICK;
-    }
-    while part > bucket + Millis::TICK {
-        part = part - Millis::TICK;
-        run.persist(|| run.store.delete_bucket(Index::Parked, shard, part))
+    let store = &*run.store;
+    let mut part = run.persist(|| store.part_with_room(shard, bucket)).await;
+    while part > bucket {
+        carry_part(run, shard, part, target).await;
+        run.persist(|| store.delete_bucket(Index::Parked, shard, part))
             .await;
+        part = part - Millis::TICK;
     }
+    carry_part(run, shard, bucket, target).await;
 }
 
-/// Returns whether the part has entries.
-async fn carry_part(run: &Run, shard: Shard, part: Millis, target: &mut Millis) -> bool {
+async fn carry_part(run: &Run, shard: Shard, part: Millis, target: &mut Millis) {
     let store = &*run.store;
-    let (mut rest, mut has_entries) = (Some(PagingState::start()), false);
+    let mut rest = Some(PagingState::start());
     while let Some(entries) = turn(run, &mut rest, |at| store.parked(shard, part, at)).await {
-        has_entries |= !entries.is_empty();
         let from = store.layout.bucket_of(run.clock.now()).max(*target);
         *target = run.persist(|| store.part_with_room(shard, from)).await;
         run.persist_each(&entries, |entry| review(run, entry, *target))
             .await;
     }
-    has_entries
 }
 
 async fn review(run: &Run, entry: &ParkedEntry, target: Millis) -> Result<(), Error> {

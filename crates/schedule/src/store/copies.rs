@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
-use super::{Position, Record, Result, Row, Store};
+use super::{Position, Record, Result, Row, Store, is_change};
 use crate::time::Millis;
 
 /// Larger payloads would swell the index, and the runner's pages of it.
@@ -48,20 +48,28 @@ impl TaskCopy {
     }
 }
 
-impl Record {
-    /// Where its copy goes, if it gets one. The hints of a series are the runners' to write.
+impl Row {
+    /// Where its copy goes, if it gets one. The hints of a series are the runners' to write. And a
+    /// change can tie with one that failed but lands later, which would withdraw nothing.
     pub(super) fn place_of_copy(&self) -> Option<Position> {
-        let (at, tag) = (self.at, self.version);
-        (self.cron.is_none() && self.payload.len() <= MAX_COPIED_BYTES)
-            .then_some(Position { at, tag })
+        let Record {
+            at,
+            version: tag,
+            cron,
+            payload,
+            ..
+        } = &self.record;
+        let is_copied =
+            cron.is_none() && payload.len() <= MAX_COPIED_BYTES && !is_change(self.written);
+        is_copied.then_some(Position { at: *at, tag: *tag })
     }
 }
 
 impl Store {
     /// Follows the write of a task's `row`: withdraws the copies of other versions, and makes its own.
-    pub(crate) async fn renew_copy(&self, id: &str, Row { record, written }: Row) -> Result<()> {
-        let own = record.place_of_copy();
-        let (current, others) = self.listed_copies(id, own).await?;
+    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<()> {
+        let (own, Row { record, written }) = (row.place_of_copy(), row);
+        let (current, others) = self.listed_copies(id, Some(record.version)).await?;
         if !others.is_empty() {
             self.withdraw(&others).await?;
             // Only older versions: one that tied with this may have won, and may not have been seen.
@@ -81,27 +89,44 @@ impl Store {
         Ok(())
     }
 
+    /// The task, if it is still at `version`, for a hint that has no copy.
+    ///
+    /// Its writer may have stopped short of withdrawing the copies of earlier versions, and the list of
+    /// them goes with the task once it is delivered. So they are withdrawn here.
+    pub(crate) async fn task_to_deliver(&self, id: &str, version: Uuid) -> Result<Option<Row>> {
+        let rows = self
+            .db
+            .query(&self.cql.read_task_and_copies, (&self.name, id))
+            .await?;
+        let (record, written, listed): (Option<Record>, Option<_>, _) =
+            rows.maybe_first_row()?.unwrap_or_default();
+        let Some((record, written)) = record.filter(|it| it.version == version).zip(written) else {
+            return Ok(None);
+        };
+        let others = other_places(listed, Some(version));
+        if !others.is_empty() {
+            Box::pin(self.withdraw(&others)).await?;
+        }
+        Ok(Some(Row { record, written }))
+    }
+
     /// Follows the removal of a task.
     pub(super) async fn withdraw_copies(&self, id: &str) -> Result<()> {
         self.withdraw(&self.listed_copies(id, None).await?.1).await
     }
 
-    /// The task's version, and the places in its list other than `own`.
+    /// The task's version, and the listed places of versions other than `own`.
     async fn listed_copies(
         &self,
         id: &str,
-        own: Option<Position>,
+        own: Option<Uuid>,
     ) -> Result<(Option<Uuid>, Vec<Position>)> {
         let rows = self
             .db
             .query(&self.cql.read_copies, (&self.name, id))
             .await?;
         let (version, listed): (_, Vec<_>) = rows.maybe_first_row()?.unwrap_or_default();
-        let places = listed.into_iter().map(|(at, tag)| Position { at, tag });
-        Ok((
-            version,
-            places.filter(|place| Some(*place) != own).collect(),
-        ))
+        Ok((version, other_places(listed, own)))
     }
 
     async fn withdraw(&self, places: &[Position]) -> Result<()> {
@@ -133,4 +158,9 @@ impl Store {
         let values = (stamp, copy, &self.name, shard, bucket, at, tag);
         self.write(&self.cql.write_copy, values).await
     }
+}
+
+fn other_places(listed: Vec<(Millis, Uuid)>, own: Option<Uuid>) -> Vec<Position> {
+    let others = listed.into_iter().filter(|&(_, tag)| Some(tag) != own);
+    others.map(|(at, tag)| Position { at, tag }).collect()
 }

@@ -34,7 +34,7 @@ pub(crate) use self::parked::ParkedEntry;
 pub(crate) use self::receipts::Receipt;
 pub(crate) use self::shards::{Mark, Marks};
 use self::statements::Statements;
-pub(crate) use self::tasks::{Record, Row};
+pub(crate) use self::tasks::{Record, Row, change_after, is_change, next_timestamp};
 use crate::time::Millis;
 
 type Result<T, E = query_group::Error> = std::result::Result<T, E>;

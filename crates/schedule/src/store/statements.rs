@@ -31,6 +31,8 @@ statements! {
     delete_task: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
 
     read_copies: "SELECT task.version, copies FROM {ks}.schedule_tasks WHERE {task}",
+    read_task_and_copies: "SELECT task, writetime(task), copies FROM {ks}.schedule_tasks \
+        WHERE {task}",
     unlist_copies: "DELETE copies FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
     write_copy: "UPDATE {ks}.schedule_index USING TIMESTAMP ? SET copy = ? \
         WHERE {bucket} AND at = ? AND tag = ?",

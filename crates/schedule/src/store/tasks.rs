@@ -75,12 +75,22 @@ pub(crate) struct Row {
 ///
 /// Calls in turn go to different coordinators, whose clocks count milliseconds and disagree, so
 /// their timestamps could put a `cancel` after the `add` that followed it.
-fn next_timestamp() -> i64 {
+pub(crate) fn next_timestamp() -> i64 {
     static LAST: Mutex<i64> = Mutex::new(0);
     let now = chrono::Utc::now().timestamp_micros();
     let mut last = LAST.lock();
     *last = (now & !1).max(*last + 2);
     *last
+}
+
+/// The timestamp of a `change` of the version `written`. It loses to every write made since.
+pub(crate) fn change_after(written: i64) -> i64 {
+    (written + 1) | 1
+}
+
+/// Two changes of one version share their timestamp.
+pub(crate) fn is_change(written: i64) -> bool {
+    written % 2 == 1
 }
 
 impl Store {
@@ -98,22 +108,11 @@ impl Store {
         Ok(row.filter(|row| row.record.version == version))
     }
 
-    /// Without a `timestamp`, it comes after this process's earlier writes.
     /// [`Store::renew_copy`] has to follow.
-    pub(crate) async fn write_task(
-        &self,
-        id: &str,
-        record: Record,
-        timestamp: Option<i64>,
-    ) -> Result<Row> {
-        let written = timestamp.unwrap_or_else(next_timestamp);
-        let listed = Vec::from_iter(record.place_of_copy().map(|place| (place.at, place.tag)));
-        self.write(
-            &self.cql.write_task,
-            (written, &record, listed, &self.name, id),
-        )
-        .await?;
-        Ok(Row { record, written })
+    pub(crate) async fn write_task(&self, id: &str, row: &Row) -> Result<()> {
+        let listed = Vec::from_iter(row.place_of_copy().map(|place| (place.at, place.tag)));
+        let values = (row.written, &row.record, listed, &self.name, id);
+        self.write(&self.cql.write_task, values).await
     }
 
     pub(crate) async fn cancel_task(&self, id: &str) -> Result<()> {

@@ -93,7 +93,7 @@ async fn parked_entries_of_many_buckets_do_not_pile_up_in_one_partition() {
     until(async || running.stats().parked == TASKS as u64).await;
     running.stop().await;
 
-    // As if they had been parked hours ago, in two buckets of two parts each.
+    // As if they had been parked hours ago, in a bucket of two parts and a bucket of one.
     let read = "SELECT bucket, version, due, step, id FROM schedule_parked WHERE schedule = ? ALLOW FILTERING";
     let write = "INSERT INTO schedule_parked (schedule, shard, bucket, version, due, step, id) \
                  VALUES (?, 0, ?, ?, ?, ?, ?)";
@@ -103,7 +103,10 @@ async fn parked_entries_of_many_buckets_do_not_pile_up_in_one_partition() {
     let entries = Vec::from_iter(rows.rows::<Entry>().unwrap().map(Result::unwrap));
     let (hour, parked_in) = (HOUR.as_millis() as i64, entries[0].0.0);
     for (n, (bucket, version, due, step, id)) in (0..).zip(entries) {
-        let old = CqlTimestamp(parked_in - (8 + n % 2) * hour + n / 2 % 2);
+        let old = CqlTimestamp(match n {
+            0..1500 => parked_in - 8 * hour + n / 1024,
+            _ => parked_in - 9 * hour,
+        });
         site.db
             .fire(write, (&site.name, old, version, due, step, id))
             .await

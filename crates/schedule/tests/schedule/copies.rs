@@ -104,6 +104,46 @@ async fn a_call_that_fails_before_it_withdraws_a_copy_can_be_repeated() {
 }
 
 #[tokio::test]
+async fn a_runner_withdraws_the_copy_that_a_failed_call_left() {
+    let site = Site::new().await;
+    let (tap, schedule) = site.tapped().await;
+    let later = When::after(4 * SECOND);
+    add_all(
+        &schedule,
+        ["a", "b", "c"].map(|id| task(id, "old", later.clone())),
+    )
+    .await;
+    let refusal = Fault::Refuse(db_errors::invalid());
+    tap.set_faults(move |sent| sent.text().contains("SET copy").then(|| refusal.clone()));
+    let edit = |changed: &mut Task| *changed = task("b", "new", now());
+    assert!(schedule.change("b", edit).await.is_err());
+    assert!(schedule.add(task("a", "new", now())).await.is_err());
+    assert!(
+        schedule
+            .add(task("c", "new", every_second()))
+            .await
+            .is_err()
+    );
+
+    let (running, log) = Running::logged(site.schedule.runner().retention(Duration::ZERO));
+    site.until_done(SystemTime::now() + 4 * SECOND).await;
+    running.stop().await;
+    assert_eq!((log.of("a").len(), log.of("b").len()), (1, 1));
+    assert!(log.all().iter().all(|seen| seen.destination == "new"));
+}
+
+#[tokio::test]
+async fn a_series_and_a_single_task_replace_each_other() {
+    let site = Site::new().await;
+    site.add("a", "single", now()).await;
+    site.add("a", "series", When::cron("0 0 29 2 *", "UTC"))
+        .await;
+    site.add("b", "series", every_second()).await;
+    site.add("b", "single", now()).await;
+    assert_eq!(delivered(&site).await, [("b".into(), "single".into())]);
+}
+
+#[tokio::test]
 async fn a_task_that_is_replaced_again_and_again_lists_one_copy() {
     let site = Site::new().await;
     let (tap, schedule) = site.tapped().await;

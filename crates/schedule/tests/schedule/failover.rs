@@ -184,12 +184,18 @@ async fn when_a_node_stops_every_task_is_delivered() {
         };
         Running::start(settings(&schedule).lease(5 * LEASE), slowly)
     };
-    add_all(&schedule, burst(SystemTime::now())).await;
+    let later = SystemTime::now() + 30 * SECOND;
+    let gone = (0..20).map(|n| task(&format!("gone{n}"), "a", When::at(later)));
+    add_all(&schedule, burst(SystemTime::now()).chain(gone.clone())).await;
     let runners = [start(), start()];
     until(async || log.len() >= 3 * WINDOW).await;
     cluster.kill(1).await;
     assert!(log.distinct() < TASKS, "it was in mid-bucket");
 
+    for task in gone {
+        until(async || schedule.cancel(&task.id).await.is_ok()).await;
+    }
+    assert!(SystemTime::now() < later);
     let more = (0..200).map(|n| task(&format!("more{n}"), "a", now()));
     let mut tries = 0;
     for task in more {
@@ -199,7 +205,15 @@ async fn when_a_node_stops_every_task_is_delivered() {
         })
         .await;
     }
+    let skipped = || {
+        runners
+            .iter()
+            .map(|running| running.stats().skipped)
+            .sum::<u64>()
+    };
+    until(async || SystemTime::now() > later + 2 * SECOND && skipped() >= 20).await;
     until(async || log.distinct() == TASKS + 200).await;
+    assert!(!log.ids().iter().any(|id| id.starts_with("gone")));
     let mut leases_lost = 0;
     for running in runners {
         leases_lost += running.stop().await.leases_lost as usize;

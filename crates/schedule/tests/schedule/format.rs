@@ -79,7 +79,7 @@ async fn format_1_is_read_and_a_newer_format_is_refused() {
     );
     assert_eq!(
         log.of("retrying")[0].delivery.key(),
-        "retrying@1799075822410#ab8857ba386c326d"
+        "retrying@1799076404446#ab8857ba386c326d"
     );
 
     let opened = Schedule::open(&db, keyspace.name()).await.map(drop);

@@ -117,6 +117,18 @@ async fn calls_fuse_in_a_group() {
 }
 
 #[tokio::test]
+async fn calls_on_one_id_in_one_group_take_effect_in_their_order() {
+    let site = Site::new().await;
+    let add = |id| site.schedule.add(task(id, "b", When::at(far(0))));
+    let cancel = |id| site.schedule.cancel(id);
+    let calls =
+        async { futures::try_join!(add("gone"), cancel("gone"), cancel("kept"), add("kept")) };
+    grouped(calls).await.unwrap();
+    assert_eq!(site.status("gone").await, None);
+    assert!(site.status("kept").await.is_some());
+}
+
+#[tokio::test]
 async fn finding_what_is_due_reads_only_its_buckets() {
     let site = Site::new().await;
     let at_second = |n: u64| task(&format!("{n:03}"), "b", When::at(far(n)));
