@@ -239,7 +239,11 @@ impl Outline {
                 column: item[0].name(),
                 text: spell(item),
                 is_bare: item.len() == 1,
-                is_marker: item.len() <= 3 && item.last().and_then(Token::marker).is_some(),
+                is_marker: match item {
+                    [value] => value.marker().is_some(),
+                    [_, equals, value] => equals.is_symbol('=') && value.marker().is_some(),
+                    _ => false,
+                },
                 amount: item
                     .last()
                     .filter(|_| item.len() <= 5)

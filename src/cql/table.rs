@@ -28,8 +28,8 @@ pub(crate) struct Column {
     pub(crate) is_counter: bool,
     /// A list that is not frozen.
     pub(crate) is_list: bool,
-/// A collection or user-defined type that is frozen, and so stored as one cell.
-pub(crate) is_frozen: bool,
+    /// A collection or user-defined type that is frozen, and so stored as one cell.
+    pub(crate) is_frozen: bool,
 }
 
 impl Table {

@@ -78,10 +78,13 @@ impl WriteShape {
                 + ELEMENT_WEIGHT * text.matches([',', '[', '{']).count()
         };
         let is_frozen = |marker: usize| {
- let mut items = outline.items.iter().zip(&written);
- items.any(|(item, column)| item.is_marker && item.amount == Some(marker) && column.is_frozen) };
-let unfrozen = (0..markers.types.len()).filter(|&marker| !is_frozen(marker));
-let field_weight = |marker: usize| match &markers.types[marker] {
+            let mut items = outline.items.iter().zip(&written);
+            items.any(|(item, column)| {
+                item.is_marker && item.amount == Some(marker) && column.is_frozen
+            })
+        };
+        let unfrozen = (0..markers.types.len()).filter(|&marker| !is_frozen(marker));
+        let field_weight = |marker: usize| match &markers.types[marker] {
             ValueType::Fields(fields) => CELL_WEIGHT * (fields.len() + 1),
             _ => 0,
         };

@@ -42,6 +42,16 @@ pub(super) enum Flaw {
     OtherTable,
     /// Its keys may not say whose each row is.
     OtherKeys,
+    /// The server could not be asked, and more requests would not help.
+    Nodes(ExecutionError),
+}
+
+impl From<Option<ExecutionError>> for Flaw {
+    fn from(unanswered: Option<ExecutionError>) -> Self {
+        unanswered
+            .filter(failure::is_about_nodes)
+            .map_or(Self::OtherKeys, Self::Nodes)
+    }
 }
 
 impl Fused<'_> {
@@ -133,7 +143,7 @@ impl Fused<'_> {
         let masked: Vec<(String,)> = match self.ask_schema("column_name", "column_masks").await {
             // A server without that table has no masks.
             Err(Some(error)) if failure::is_about_schema(&error) => Vec::new(),
-            masked => masked.map_err(|_| Flaw::OtherKeys)?,
+            masked => masked?,
         };
         let mut columns = self.shape.axes.iter().flat_map(|axis| &axis.columns);
         let is_masked = columns.any(|column| masked.iter().any(|(name,)| *name == column.name));
@@ -146,10 +156,8 @@ impl Fused<'_> {
 
     async fn confirm_same_key(&self) -> Result<(), Flaw> {
         let asked = now();
-        let columns: Vec<(String, String)> = self
-            .ask_schema("column_name, kind", "columns")
-            .await
-            .map_err(|_| Flaw::OtherKeys)?;
+        let columns: Vec<(String, String)> =
+            self.ask_schema("column_name, kind", "columns").await?;
         let is_in_partition_key = |column: &AxisColumn| {
             columns
                 .iter()

@@ -2,15 +2,18 @@
 
 use std::future::poll_fn;
 use std::mem;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use futures::FutureExt;
 use tracing::Span;
 
 use super::Shared;
 use super::load::Slot;
-use super::request::Request;
+use super::request::{Kind, Request};
 use crate::members::Members;
 
 /// A task takes requests until they have this many calls. A task for each small request would cost
@@ -36,6 +39,12 @@ impl<'a> Convoy<'a> {
     }
 
     pub(super) fn add(&mut self, request: Request, slot: Slot) {
+        let ask = &request.calls[0].ask;
+        // A page, a scan or a user's batch may be large, and others should not wait while it is handled.
+        if ask.page.is_some() || (ask.token.is_none() && matches!(request.kind, Kind::AsWritten)) {
+            self.depart();
+            self.calls = CALLS_PER_TASK;
+        }
         self.calls += request.calls.len();
         self.requests.push((request, slot));
         if self.calls >= CALLS_PER_TASK {
@@ -53,10 +62,15 @@ impl<'a> Convoy<'a> {
         // Taken now, so that a `close` cannot slip in before the task starts.
         let give_up = shared.give_up.subscribe();
         tokio::spawn(async move {
+            let (shared, give_up) = (&shared, &give_up);
             let mut running = Members::with_capacity(requests.len());
             for (request, slot) in requests {
                 // Allocated first, so that these kilobytes are made in place rather than copied.
-                let run = Box::write(Box::new_uninit(), request.run(slot, &shared, now, &give_up));
+                let run = Box::write(Box::new_uninit(), async move {
+                    // A user's subscriber or waker may panic, and the other requests have to end even so.
+                    let run = pin!(request.run(slot, shared, now, give_up));
+                    let _ = AssertUnwindSafe(run).catch_unwind().await;
+                });
                 running.start((), Box::into_pin(run), Span::none());
             }
             poll_fn(|cx| {

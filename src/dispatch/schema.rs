@@ -55,8 +55,12 @@ pub(super) fn table_of(spec: &TableSpec, table: &metadata::Table, is_scylla: boo
     let column = |column: &metadata::Column| Column {
         is_static: column.kind == ColumnKind::Static,
         is_counter: column.typ == ColumnType::Native(NativeType::Counter),
-        is_frozen: matches!(column.typ, ColumnType::Collection { frozen: true, .. } | ColumnType::UserDefinedType { frozen: true, .. }),
-is_list: matches!(
+        is_frozen: matches!(
+            column.typ,
+            ColumnType::Collection { frozen: true, .. }
+                | ColumnType::UserDefinedType { frozen: true, .. }
+        ),
+        is_list: matches!(
             column.typ,
             ColumnType::Collection {
                 frozen: false,

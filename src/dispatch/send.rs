@@ -122,7 +122,6 @@ impl Sender<'_> {
     ) -> Paged {
         statement.set_load_balancing_policy(self.depart());
         statement.set_request_timeout(timeout);
-
         match page {
             Some(state) => {
                 self.session()

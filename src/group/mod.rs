@@ -12,7 +12,6 @@ mod driver;
 mod grouped;
 #[cfg(feature = "tower")]
 mod layer;
-
 mod query_group;
 mod rounds;
 mod scope;

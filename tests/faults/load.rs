@@ -1,5 +1,8 @@
 //! Queries of many callers at once.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -98,6 +101,36 @@ async fn a_read_in_flight_is_not_joined() {
     rig.db.query(WRITE, (key, value(key))).await.unwrap();
     assert_eq!(rig.read_well(&read, [key]).await.len(), 2);
     assert!(!early.is_finished());
+}
+
+#[tokio::test]
+async fn a_waker_that_panics_fails_no_request_that_left_with_its_own() {
+    struct Panicking;
+
+    impl Wake for Panicking {
+        fn wake(self: Arc<Self>) {
+            panic!("as the test intends");
+        }
+    }
+
+    let rig = Rig::new().await;
+    let read = rig
+        .prepare("SELECT max(v) FROM items WHERE k = ?", LONG)
+        .await;
+    rig.tap
+        .set_faults(|sent| (keys_of(sent) != [0]).then_some(Fault::DelayReply(SHORT)));
+    let mut doomed = pin!(rig.db.query(&read, (0,)));
+    let waker = Waker::from(Arc::new(Panicking));
+    assert!(
+        doomed
+            .as_mut()
+            .poll(&mut Context::from_waker(&waker))
+            .is_pending()
+    );
+    let others = join_all((1..4).map(|key| rig.db.query(&read, (key,))));
+    assert_values(1..4, others.await);
+    assert_eq!(sizes(&rig.tap.take_requests()), [1; 4]);
+    assert_eq!(rig.db.stats().in_flight, 0);
 }
 
 #[tokio::test]

@@ -32,6 +32,24 @@ async fn trouble_with_a_node_gives_the_plain_drivers_error_and_no_more_requests(
 }
 
 #[tokio::test]
+async fn overload_while_a_reply_is_checked_is_not_answered_by_splitting() {
+    let rig = Rig::new().await;
+    let read = rig.prepare(READ, LONG).await;
+    let refusal = Fault::Refuse(db_errors::overloaded());
+    rig.tap.set_faults(move |sent| {
+        sent.text()
+            .contains("system_schema")
+            .then(|| refusal.clone())
+    });
+    // One row does not show that its key is unmasked, so the server is asked.
+    for answer in read_all(&rig.db, &read, [-2, -1, 1]).await {
+        assert_eq!(server_error(&answer), Some(&db_errors::overloaded()));
+    }
+    assert_eq!(rig.tap.take_requests().len(), 2);
+    assert_eq!(sizes(&rig.read_well(&read, 0..10).await), [10]);
+}
+
+#[tokio::test]
 async fn a_lost_connection_fails_its_reads_and_the_next_ones_fuse() {
     use scylla::errors::ExecutionError::LastAttemptError;
     use scylla::errors::RequestAttemptError::BrokenConnectionError;

@@ -14,6 +14,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use scylla::client::execution_profile::ExecutionProfile;
+use scylla::statement::Statement;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use testkit::{Fault, Keyspace, Kind, Seed, connect, db_errors};
 use tokio::time::{sleep, timeout};
@@ -46,9 +47,10 @@ impl World {
         while !self.is_over.load(Relaxed) {
             let tally = *[Tally::Counter, Tally::List].choose(&mut rng).unwrap();
             let mut step = pin!(async {
-                match rng.random_range(0..4) {
+                match rng.random_range(0..5) {
                     0 => self.write(tally, &mut rng).await,
                     1 => self.fire(tally, &mut rng).await,
+                    2 => self.store(&mut rng).await,
                     _ => self.read(&mut rng).await,
                 }
                 sleep(Duration::from_millis(rng.random_range(0..200))).await;
@@ -145,6 +147,45 @@ impl World {
         );
     }
 
+    /// Writes that may be repeated, and so share batches across partitions.
+    async fn store(&self, rng: &mut StdRng) {
+        let mut write = Statement::new(WRITE);
+        write.set_is_idempotent(true);
+        let (keys, fires) = (fresh_keys(rng.random_range(1..25)), rng.random());
+        let fates = Mutex::new(HashMap::new());
+        let store = async |key| {
+            let result = match fires {
+                true => self.db.fire(&write, (key, value(key))).await,
+                false => self.db.query(&write, (key, value(key))).await.map(drop),
+            };
+            fates
+                .lock()
+                .insert(key, result.err().map(|error| error.outcome()));
+        };
+        self.run(join_all(keys.clone().map(store)), rng).await;
+        _ = self.db.wait_fired().await;
+        let check = async |key: i32| {
+            let text = value(key);
+            let name = [
+                [4, key, text.len() as i32]
+                    .map(i32::to_be_bytes)
+                    .as_flattened(),
+                text.as_bytes(),
+            ]
+            .concat();
+            let given_up = self.given_up.lock().remove(&name);
+            let fate = fates.lock().get(&key).map(|fate| fate.or(given_up));
+            match (self.db.query(READ, (key,)).await, fate) {
+                (Err(error), _) => return self.note_failure(&error),
+                (Ok(rows), None | Some(Some(Outcome::Unknown))) => assert!(rows.rows_num() <= 1),
+                (Ok(rows), Some(Some(Outcome::NotApplied))) => assert_eq!(rows.rows_num(), 0),
+                (rows, Some(None)) => assert_values([key], vec![rows]),
+            }
+            self.checked.fetch_add(1, Relaxed);
+        };
+        join_all(keys.map(check)).await;
+    }
+
     /// `fates` has `None` for each write that succeeded.
     async fn check(&self, tally: Tally, key: i32, fates: &[Option<Outcome>]) -> Vec<i32> {
         let applied = loop {
@@ -190,6 +231,7 @@ fn faults() -> Vec<Fault> {
         Fault::Refuse(db_errors::is_bootstrapping()),
         Fault::Refuse(db_errors::read_timeout()),
         Fault::Refuse(db_errors::invalid()),
+        Fault::Refuse(db_errors::unprepared()),
         Fault::FailApplied(db_errors::write_timeout()),
         Fault::FailApplied(db_errors::server_error()),
         Fault::FailApplied(db_errors::overloaded()),
@@ -293,16 +335,31 @@ async fn a_short_soak_has_no_wrong_answer_and_leaves_no_caller_waiting() {
 async fn a_long_soak_keeps_memory_flat() {
     /// The client's caches and statements. A leak of one byte a query would exceed it.
     const MOST_BYTES: usize = 256 << 10;
-    // The tap and the driver grow and shrink with each lost connection, so they are counted apart.
+    /// While it runs, the proxy keeps about 2 KiB for each time that it cuts the connections.
+    const MOST_GROWTH: usize = 1 << 20;
+    let median_of_a_minute = async |start: u32| {
+        sleep(start * TICK).await;
+        let mut readings = Vec::with_capacity(60);
+        for _ in 0..60 {
+            readings.push(heap_in_use().await);
+        }
+        readings.sort_unstable();
+        readings[30]
+    };
     let keyspace = shared_keyspace().await;
     let before = heap_in_use().await;
-    let Rig { tap, db } = soak(keyspace, 600).await;
+    let (Rig { tap, db }, early, late) = tokio::join!(
+        soak(keyspace, 600),
+        median_of_a_minute(60),
+        median_of_a_minute(535)
+    );
     let session = Arc::clone(db.session());
     let with_client = heap_in_use().await;
     drop(db);
     let held = with_client.saturating_sub(heap_in_use().await);
     drop((session, tap));
     let left = heap_in_use().await.saturating_sub(before);
-    println!("the client held {held} bytes, and {left} were left behind");
+    println!("{early} bytes early and {late} late; the client held {held}, and {left} were left");
+    assert!(late <= early + MOST_GROWTH);
     assert!(held + left <= MOST_BYTES);
 }

@@ -27,7 +27,7 @@ pub(crate) const TABLES: &[&str] = &[
     "CREATE TABLE t (k int, c int, a int, b int, s int static, v text, l list<int>, \
          tags set<int>, m map<bigint, bigint>, p point, PRIMARY KEY (k, c))",
     "CREATE TABLE cold (k int, c int, p frozen<point>, l frozen<list<int>>, PRIMARY KEY (k, c))",
-"CREATE TABLE counts (k int, c int, n counter, PRIMARY KEY (k, c))",
+    "CREATE TABLE counts (k int, c int, n counter, PRIMARY KEY (k, c))",
     "CREATE TABLE tallies (k int, at timeuuid, n counter, PRIMARY KEY (k, at))",
     "CREATE TABLE events (k int, at timeuuid, a int, PRIMARY KEY (k, at))",
     "CREATE TABLE base (k int PRIMARY KEY, a int)",

@@ -95,7 +95,12 @@ async fn user_defined_types() {
 #[tokio::test]
 async fn frozen_values() {
     let text = "UPDATE cold SET p = ?, l = ? WHERE k = ? AND c = ?";
-    let point = || Point { x: 1, y: 2, z: 3, name: String::new() };
+    let point = || Point {
+        x: 1,
+        y: 2,
+        z: 3,
+        name: String::new(),
+    };
     assert_quiet(|k, c, size| (text.into(), (point(), vec![0; size], k, c))).await;
 }
 

@@ -136,6 +136,7 @@ async fn three_nodes_are_routed_to_frozen_and_stopped() {
             three.requests_go_to_a_replica_of_all_their_keys(),
         )
         .await,
+        passes("one row", three.writes_to_one_row_meet_at_one_coordinator()).await,
         passes("policy", three.the_users_policy_chooses_the_node()).await,
         passes(
             "lost connection",

@@ -37,6 +37,15 @@ impl Three {
         }
     }
 
+    pub(super) async fn writes_to_one_row_meet_at_one_coordinator(&self) {
+        let User { rig, write, .. } = User::of(&self.triple, Quorum).await;
+        for answer in write_all(&rig.db, &write, [fresh_keys(1).start; 12]).await {
+            answer.unwrap();
+        }
+        let sent = rig.tap.take_requests();
+        assert_eq!((sent.len(), nodes_of(&sent).len()), (12, 1));
+    }
+
     pub(super) async fn the_users_policy_chooses_the_node(&self) {
         for (keyspace, is_on_statement) in [
             (&self.single, false),

@@ -56,6 +56,7 @@ impl Rules {
             marks: Vec::new(),
         }
     }
+
     /// The mark that makes the proxy do its part of `fault`, if it has one.
     pub(super) fn mark_for(&mut self, fault: &Fault) -> Option<Mark> {
         if let Some((_, mark)) = self.marks.iter().find(|(known, _)| known == fault) {

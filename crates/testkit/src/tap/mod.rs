@@ -74,7 +74,6 @@ impl Tap {
             fronts.push(listener.local_addr().unwrap());
             links.push(link);
             let transport = proxy.transport_factory();
-
             state.lock().rules.push(fault::Rules::of(proxy));
             recorders.spawn(accept(node, listener, transport, state.clone()));
         }
