@@ -43,14 +43,14 @@ pub(super) enum Flaw {
     /// Its keys may not say whose each row is.
     OtherKeys,
     /// The server could not be asked, and more requests would not help.
-    Nodes(ExecutionError),
+    Nodes(Box<ExecutionError>),
 }
 
 impl From<Option<ExecutionError>> for Flaw {
     fn from(unanswered: Option<ExecutionError>) -> Self {
         unanswered
             .filter(failure::is_about_nodes)
-            .map_or(Self::OtherKeys, Self::Nodes)
+            .map_or(Self::OtherKeys, |error| Self::Nodes(Box::new(error)))
     }
 }
 

@@ -103,7 +103,7 @@ impl Fused<'_> {
                 match flaw {
                     Flaw::OtherTable => self.sender.shared.catalog.doubt(self.known),
                     Flaw::OtherKeys => self.known.rest(now()),
-                    Flaw::Nodes(error) => return Err(error),
+                    Flaw::Nodes(error) => return Err(*error),
                 }
                 return Ok(Verdict::Split);
             }
