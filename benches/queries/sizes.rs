@@ -1,4 +1,4 @@
-//! Hand-written requests of several sizes, against the size that the client uses.
+//! Hand-written requests of several sizes against each other, from which the client's sizes are chosen.
 
 use testkit::Server;
 use testkit::bench::{Bench, Contest, LONE, Row, Side};
@@ -48,13 +48,13 @@ pub(crate) async fn run(bench: &Bench) {
 
 async fn compare(
     mut row: Row<'_>,
-    ours: usize,
+    reference: usize,
     others: &[usize],
     side: impl AsyncFn(usize) -> Side,
 ) {
     for &size in others {
-        let contest = Contest::new(side(size).await, [side(ours).await]);
-        row.variant(contest.label(format!("{size} against {ours}")))
+        let contest = Contest::new(side(size).await, [side(reference).await]);
+        row.variant(contest.label(format!("{size} against {reference}")))
             .await;
     }
     row.finish();

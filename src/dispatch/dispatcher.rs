@@ -98,7 +98,7 @@ impl Dispatcher {
         }
         let planner = Planner {
             now,
-            limits: *self.shared.limits.lock(),
+            limits: self.shared.limits.lock().on(self.ring.cluster),
             is_idle: self.shared.counters.in_flight.get() == 0,
         };
         while self.send_what_can_go(&planner) {}

@@ -35,7 +35,7 @@ pub(super) struct Ring {
     /// Counts the states seen.
     pub(super) generation: u64,
     session: Weak<Session>,
-    cluster: Cluster,
+    pub(super) cluster: Cluster,
     loads: HashMap<NodeId, Arc<Load>>,
     places: HashMap<Placement, Arc<Place>>,
     /// The token that ends each range, and the place of each range by keyspace.

@@ -1,5 +1,9 @@
 //! How large a shared request may be, and what servers' complaints teach about that.
 
+use super::Cluster;
+
+/// ScyllaDB refuses a longer `IN`.
+const SCYLLA_LIST: usize = 100;
 /// The smallest batch threshold that Cassandra can be given.
 const SMALLEST_SERVER_BYTES: usize = 1 << 10;
 
@@ -20,9 +24,9 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            // ScyllaDB refuses an `IN` of more than 100.
+            // The `sizes/` benchmarks show no gain from more partitions, but some from more rows.
             read_partitions: 100,
-            read_clusterings: 100,
+            read_clusterings: 256,
             batch_statements: 256,
             // Half of what ScyllaDB warns at.
             batch_bytes: 64 << 10,
@@ -34,6 +38,15 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// Within what the cluster's servers are known to refuse.
+    pub(crate) fn on(mut self, cluster: Cluster) -> Self {
+        if cluster.is_sharded {
+            shrink(&mut self.read_partitions, SCYLLA_LIST);
+            shrink(&mut self.read_clusterings, SCYLLA_LIST);
+        }
+        self
+    }
+
     /// Shrinks fused reads if `message`, a refusal or a warning, is about the size of an `IN`.
     pub(crate) fn learn_from_read(
         &mut self,

@@ -35,10 +35,10 @@ fn cartesian(key: &str, threshold: usize) -> String {
 fn a_read_takes_the_threshold_that_the_server_names() {
     let partitions = "Guardrail partition_keys_in_select violated: Aborting query with partition \
         keys in IN clause on table clustering2, number of partition keys 60 exceeds fail threshold of 20.";
-    assert_eq!(after_read(partitions, 60, 2), Some((20, 100)));
+    assert_eq!(after_read(partitions, 60, 2), Some((20, 256)));
     assert_eq!(
         after_read(&cartesian("partition key", 25), 60, 1),
-        Some((25, 100))
+        Some((25, 256))
     );
     assert_eq!(
         after_read(&cartesian("clustering key", 25), 2, 60),
@@ -52,7 +52,7 @@ fn a_read_takes_the_threshold_that_the_server_names() {
 fn a_read_that_was_within_the_threshold_is_halved() {
     assert_eq!(
         after_read(&cartesian("partition key", 50), 30, 1),
-        Some((15, 100))
+        Some((15, 256))
     );
 }
 

@@ -7,7 +7,7 @@ use testkit::{Seed, cases};
 
 use crate::cql::tests::read_shape;
 use crate::cql::{ReadShape, cells};
-use crate::plan::{Fusing, Limits, Reach, Read, plan_reads};
+use crate::plan::{Cluster, Fusing, Limits, Reach, Read, plan_reads};
 
 const POINT: &str = "SELECT v FROM t WHERE a = ? AND b = ? AND c = ? AND d = ?";
 // Its forms.
@@ -196,6 +196,26 @@ fn requests_are_even_and_within_the_limits_on_keys_and_rows() {
     assert_eq!(sizes(&busy(&latest), (0..100).map(|a| [a, 200])), [25; 4]);
     // A limit that is seldom reached sets aside no more than none does.
     assert_eq!(sizes(&busy(&latest), (0..100).map(|a| [a, 10_000])), [100]);
+}
+
+#[test]
+fn scylla_is_sent_no_list_of_more_than_a_hundred() {
+    let shape = read_shape(POINT);
+    let sizes_on = |is_sharded| {
+        let limits = Limits::default().on(Cluster {
+            is_sharded,
+            across_partitions: None,
+        });
+        sizes(
+            &Fusing {
+                limits,
+                ..busy(&shape)
+            },
+            (0..500).map(|c| [0, 0, c, 0]),
+        )
+    };
+    assert_eq!(sizes_on(false), [250; 2]);
+    assert_eq!(sizes_on(true), [100; 5]);
 }
 
 #[test]
