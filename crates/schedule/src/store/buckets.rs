@@ -33,17 +33,29 @@ impl Store {
         shard: Shard,
         buckets: Range<Millis>,
     ) -> Result<Millis> {
+        let nth = |n: u32| buckets.start + n * self.layout.bucket;
+        let probed = (0..PROBED_BUCKETS).map(nth);
+        let probes = probed.take_while(|bucket| *bucket < buckets.end);
+        let probes = probes.map(|bucket| self.count_up_to(1, index, shard, bucket));
+        let found = grouped(try_join_all(probes)).await?;
+        let empty = found.iter().take_while(|&&rows| rows == 0);
+        Ok(nth(empty.count() as u32))
+    }
+
+    /// The rows of one partition, counted no further than `most`.
+    pub(super) async fn count_up_to(
+        &self,
+        most: usize,
+        index: Index,
+        shard: Shard,
+        bucket: Millis,
+    ) -> Result<usize> {
         let probe = match index {
             Index::Time => &self.cql.probe_index,
             Index::Parked => &self.cql.probe_parked,
         };
-        let nth = |n: u32| buckets.start + n * self.layout.bucket;
-        let probed = (0..PROBED_BUCKETS).map(nth);
-        let probes = probed.take_while(|bucket| *bucket < buckets.end);
-        let probes = probes.map(|bucket| self.db.query(probe, (&self.name, shard, bucket)));
-        let found = grouped(try_join_all(probes)).await?;
-        let empty = found.iter().take_while(|rows| rows.rows_num() == 0);
-        Ok(nth(empty.count() as u32))
+        let values = (&self.name, shard, bucket, most as i32);
+        Ok(self.db.query(probe, values).await?.rows_num())
     }
 
     pub(crate) async fn delete_bucket(

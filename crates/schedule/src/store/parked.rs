@@ -47,19 +47,11 @@ impl Store {
 
     /// The first part from `part` on that is not full.
     pub(crate) async fn part_with_room(&self, shard: Shard, mut part: Millis) -> Result<Millis> {
-        loop {
-            let values = (&self.name, shard, part, FULL_PART as i32);
-            if self
-                .db
-                .query(&self.cql.measure_parked, values)
-                .await?
-                .rows_num()
-                < FULL_PART
-            {
-                return Ok(part);
-            }
+        let rows_in = |part| self.count_up_to(FULL_PART, Index::Parked, shard, part);
+        while rows_in(part).await? == FULL_PART {
             part = part + Millis::TICK;
         }
+        Ok(part)
     }
 
     pub(crate) async fn parked(

@@ -41,7 +41,7 @@ statements! {
         VALUES (?, ?, ?, ?, ?, ?, ?)",
     read_index: "SELECT at, tag, id, retry FROM {ks}.schedule_index WHERE {page}",
     read_index_with_copies: "SELECT at, tag, id, retry, copy FROM {ks}.schedule_index WHERE {page}",
-    probe_index: "SELECT at FROM {ks}.schedule_index WHERE {bucket} LIMIT 1",
+    probe_index: "SELECT at FROM {ks}.schedule_index WHERE {bucket} LIMIT ?",
     delete_index: "DELETE FROM {ks}.schedule_index WHERE {bucket}",
 
     write_receipt: "INSERT INTO {ks}.schedule_receipts \
@@ -63,8 +63,7 @@ statements! {
     write_parked: "INSERT INTO {ks}.schedule_parked \
         (schedule, shard, bucket, version, due, step, id) VALUES (?, ?, ?, ?, ?, ?, ?)",
     read_parked: "SELECT version, due, step, id FROM {ks}.schedule_parked WHERE {bucket}",
-    probe_parked: "SELECT step FROM {ks}.schedule_parked WHERE {bucket} LIMIT 1",
-    measure_parked: "SELECT step FROM {ks}.schedule_parked WHERE {bucket} LIMIT ?",
+    probe_parked: "SELECT step FROM {ks}.schedule_parked WHERE {bucket} LIMIT ?",
     delete_parked: "DELETE FROM {ks}.schedule_parked WHERE {bucket}",
 
     read_marks: "SELECT closed, done, swept, reviewed FROM {ks}.schedule_shards WHERE {shard}",
