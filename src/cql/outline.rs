@@ -68,8 +68,8 @@ pub(super) struct Item {
     pub(super) text: String,
     /// Whether it is one token: a bare column, a star or a plain value.
     pub(super) is_bare: bool,
-    /// Whether it sets a whole column to a marker.
-    pub(super) is_marker: bool,
+    /// The marker that it sets a whole column to, if that is all it does.
+    pub(super) marker: Option<usize>,
     /// The marker that ends it, if it is no longer than `c = c + ?`.
     pub(super) amount: Option<usize>,
 }
@@ -239,10 +239,10 @@ impl Outline {
                 column: item[0].name(),
                 text: spell(item),
                 is_bare: item.len() == 1,
-                is_marker: match item {
-                    [value] => value.marker().is_some(),
-                    [_, equals, value] => equals.is_symbol('=') && value.marker().is_some(),
-                    _ => false,
+                marker: match item {
+                    [value] => value.marker(),
+                    [_, equals, value] if equals.is_symbol('=') => value.marker(),
+                    _ => None,
                 },
                 amount: item
                     .last()

@@ -65,7 +65,7 @@ impl WriteShape {
                 .any(|key| item.column.as_ref() == Some(&key.name))
         };
         let cells = outline.items.iter().filter(|item| !is_key(item)).count();
-        let items = outline.items.iter().filter(|item| !item.is_marker);
+        let items = outline.items.iter().filter(|item| item.marker.is_none());
         let is_literal =
             |relation: &&Relation| !matches!(relation.test, Test::Equals(Term::Marker(_)));
         let relations = outline.relations.iter().filter(is_literal);
@@ -79,9 +79,7 @@ impl WriteShape {
         };
         let is_frozen = |marker: usize| {
             let mut items = outline.items.iter().zip(&written);
-            items.any(|(item, column)| {
-                item.is_marker && item.amount == Some(marker) && column.is_frozen
-            })
+            items.any(|(item, column)| item.marker == Some(marker) && column.is_frozen)
         };
         let unfrozen = (0..markers.types.len()).filter(|&marker| !is_frozen(marker));
         let field_weight = |marker: usize| match &markers.types[marker] {

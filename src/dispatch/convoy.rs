@@ -41,21 +41,23 @@ impl<'a> Convoy<'a> {
     pub(super) fn add(&mut self, request: Request, slot: Slot) {
         let ask = &request.calls[0].ask;
         // A page, a scan or a user's batch may be large, and others should not wait while it is handled.
-        if ask.page.is_some() || (ask.token.is_none() && matches!(request.kind, Kind::AsWritten)) {
+        let goes_alone =
+            ask.page.is_some() || (ask.token.is_none() && matches!(request.kind, Kind::AsWritten));
+        if goes_alone {
             self.depart();
-            self.calls = CALLS_PER_TASK;
         }
         self.calls += request.calls.len();
         self.requests.push((request, slot));
-        if self.calls >= CALLS_PER_TASK {
+        if goes_alone || self.calls >= CALLS_PER_TASK {
             self.depart();
         }
     }
 
     pub(super) fn depart(&mut self) {
-        if mem::take(&mut self.calls) == 0 {
+        if self.requests.is_empty() {
             return;
         }
+        self.calls = 0;
         let (shared, now) = (Arc::clone(self.shared), self.now);
         let requests = mem::take(&mut self.requests);
         shared.counters.in_flight.raise(requests.len() as u32);

@@ -112,7 +112,7 @@ impl Driver {
         let open = self
             .open
             .iter()
-            .rfind(|(address, _)| *address == backend)
+            .find(|(address, _)| *address == backend)
             .map(|(_, batch)| Arc::clone(batch) as Arc<dyn Any + Send + Sync>);
         open.and_then(|batch| join(batch.downcast().ok()?))
             .or_else(|| {
