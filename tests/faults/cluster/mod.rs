@@ -6,7 +6,7 @@ mod routing;
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use scylla::statement::Consistency::{self, One, Quorum};
@@ -24,6 +24,8 @@ struct Three {
     cluster: Cluster,
     single: Keyspace,
     triple: Keyspace,
+    /// When the servers will have applied the tables' `speculative_retry`.
+    speculates_from: Instant,
 }
 
 /// A client with a read and a write at one consistency level.
@@ -194,6 +196,8 @@ impl Three {
             cluster,
             single,
             triple,
+            // They do so once in each read timeout, and until then wait half of one for a replica.
+            speculates_from: Instant::now() + Duration::from_secs(11),
         }
     }
 

@@ -16,7 +16,7 @@ impl Three {
     pub(super) async fn a_frozen_node_stops_only_what_needs_it(&self) {
         let mut users = self.users().await;
         for user in &mut users {
-            user.read.set_request_timeout(Some(Duration::from_secs(6)));
+            user.read.set_request_timeout(Some(Duration::from_secs(12)));
         }
         let [single, one, quorum] = users;
         let (newcomer, latecomer) = tokio::join!(Rig::on(&self.single), Rig::on(&self.triple));
@@ -70,7 +70,6 @@ impl Three {
         };
         // Its fused form cannot be prepared, so its reads go singly, to nodes that answer.
         let with_a_statement_never_seen = async {
-            // A live coordinator may itself wait seconds on the frozen replica before it asks another.
             let ask = async |key| {
                 tokio::time::timeout(Duration::from_secs(10), latecomer.db.query(&unmet, (key,)))
                     .await
@@ -89,6 +88,7 @@ impl Three {
             assert!(!nodes_of(&latecomer.read_well(&unmet, 0..40).await).contains(&VICTIM));
         };
 
+        tokio::time::sleep_until(self.speculates_from.into()).await;
         self.cluster.freeze(VICTIM).await;
         let passed = tokio::join!(
             passes("one replica", without_a_second_replica),
