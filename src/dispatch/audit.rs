@@ -55,8 +55,8 @@ impl From<Option<ExecutionError>> for Flaw {
 }
 
 impl Fused<'_> {
-    /// Shares out a reply that was asked for at most `per_key` rows of each key.
-    pub(super) async fn audit(&self, reply: &Rows, per_key: usize) -> Result<Shares, Flaw> {
+    /// Shares out a reply among its keys.
+    pub(super) async fn audit(&self, reply: &Rows) -> Result<Shares, Flaw> {
         if !self.has_keys_in_place(reply) {
             return Err(Flaw::OtherTable);
         }
@@ -70,8 +70,7 @@ impl Fused<'_> {
         if has_surplus {
             return Err(Flaw::OtherTable);
         }
-        if self.may_share_one_limit(&shares, reply.rows_num(), per_key)
-            && !is_recent(&evidence.had_same_key)
+        if self.may_share_one_limit(&shares, reply.rows_num()) && !is_recent(&evidence.had_same_key)
         {
             Box::pin(self.confirm_same_key()).await?;
         }
@@ -131,11 +130,11 @@ impl Fused<'_> {
     }
 
     /// If an axis has left the partition key, its keys have had one `PER PARTITION LIMIT` between them.
-    fn may_share_one_limit(&self, shares: &Shares, rows: usize, per_key: usize) -> bool {
+    fn may_share_one_limit(&self, shares: &Shares, rows: usize) -> bool {
         self.shape.names_several_columns
-            && rows >= per_key
+            && rows >= self.per_key
             && self.form.binds.contains(&Bind::RowsPerPartition)
-            && !self.keys.each_axis_has_more_rows_than(per_key, shares)
+            && !self.keys.each_axis_has_more_rows_than(self.per_key, shares)
     }
 
     async fn confirm_no_masks(&self) -> Result<(), Flaw> {

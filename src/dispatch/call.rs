@@ -1,9 +1,10 @@
 //! One query on its way through the dispatcher.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
+use std::{fmt, mem};
 
+use parking_lot::Mutex;
 use scylla::response::PagingState;
 use scylla::statement::Consistency;
 use scylla::statement::batch::Batch;
@@ -100,9 +101,30 @@ impl Prepared {
 #[derive(Debug)]
 pub(super) enum Caller {
     Waiting(Reply<Answer>),
+    /// It waits for two requests of one read, and takes the first answer.
+    Racing(Arc<Mutex<Option<Reply<Answer>>>>),
     Fired(Epoch),
     /// It dropped its write before the flush.
     Gone(Epoch),
+}
+
+impl Caller {
+    /// The way to answer it, if it still waits.
+    pub(super) fn into_reply(self) -> Option<Reply<Answer>> {
+        match self {
+            Self::Waiting(reply) => Some(reply),
+            Self::Racing(reply) => reply.lock().take(),
+            Self::Fired(_) | Self::Gone(_) => None,
+        }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        match self {
+            Self::Waiting(reply) => reply.is_abandoned(),
+            Self::Racing(reply) => reply.lock().as_ref().is_none_or(Reply::is_abandoned),
+            Self::Fired(_) | Self::Gone(_) => false,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -136,8 +158,30 @@ impl Call {
 
     /// Whether it should leave unsent.
     pub(super) fn is_moot(&self, now: Instant) -> bool {
-        let is_abandoned = matches!(&self.caller, Caller::Waiting(reply) if self.role == Role::Read && reply.is_abandoned());
+        let is_abandoned = self.role == Role::Read && self.caller.is_abandoned();
         is_abandoned || self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    /// A copy of this read to send alone. Whichever of the two is answered first answers the caller.
+    pub(super) fn rival(&mut self) -> Self {
+        let reply = Arc::new(Mutex::new(None));
+        let caller = mem::replace(&mut self.caller, Caller::Racing(Arc::clone(&reply)));
+        *reply.lock() = caller.into_reply();
+        let statement = self.ask.prepared().expect("only prepared reads fuse");
+        Self {
+            ask: Box::new(Ask {
+                work: Work::Prepared(Arc::clone(statement)),
+                values: self.ask.values.clone(),
+                page: None,
+                span: self.ask.span.take(),
+                ..*self.ask
+            }),
+            caller: Caller::Racing(reply),
+            settings: Arc::clone(&self.settings),
+            may_share: false,
+            claims: mem::take(&mut self.claims),
+            ..*self
+        }
     }
 
     pub(super) fn expired(&self) -> Error {

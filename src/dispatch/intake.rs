@@ -48,7 +48,7 @@ impl Intake {
         let role = match caller {
             Caller::Waiting(_) if ask.is_read() => Role::Read,
             Caller::Waiting(_) => Role::AwaitedWrite,
-            Caller::Fired(_) | Caller::Gone(_) => Role::UnattendedWrite,
+            _ => Role::UnattendedWrite,
         };
         let timeout = settings
             .timeout

@@ -126,8 +126,10 @@ impl Ledger {
             spans::record_failure(&span, error);
         }
         match call.caller {
-            Caller::Waiting(reply) => {
-                reply.send(Err(failure.expect("its request answers a waiting caller")))
+            caller @ (Caller::Waiting(_) | Caller::Racing(_)) => {
+                if let Some(reply) = caller.into_reply() {
+                    reply.send(Err(failure.expect("its request answers a waiting caller")));
+                }
             }
             Caller::Gone(epoch) => {
                 if let Some(error) = failure {

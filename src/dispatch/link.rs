@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, oneshot, watch};
 
-use super::call::Answer;
+use super::call::{Answer, Call};
 use super::dispatcher::Dispatcher;
 use super::inbox::{Event, Inbox};
 use super::{Ask, Catalog, FailureHandler, Query, Work};
@@ -55,6 +55,12 @@ impl Shared {
             inbox: Inbox::default(),
             give_up: watch::Sender::new(()),
         }
+    }
+
+    /// Returns calls that shared a request to the dispatcher.
+    pub(super) fn send_singly(&self, calls: Vec<Call>) {
+        self.counters.fallbacks.add(calls.len());
+        self.inbox.send(Event::Split(calls));
     }
 
     /// Turns all callers away, as no dispatcher will run again.

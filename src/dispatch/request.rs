@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use tokio::sync::watch;
 use tracing::Instrument;
 
-use super::call::{Answer, Call, Caller};
+use super::call::{Answer, Call};
 use super::inbox::{Event, Failure};
 use super::load::Slot;
 use super::route::Route;
@@ -45,6 +45,8 @@ pub(super) enum Verdict {
     Each(Vec<Option<Rows>>),
     /// Nothing was applied, and each call is to be sent alone.
     Split,
+    /// As `Each`, for calls that were sent alone while they waited.
+    Late(Vec<Option<Rows>>),
 }
 
 impl Request {
@@ -89,7 +91,7 @@ impl Request {
     }
 
     pub(super) async fn run(
-        self,
+        mut self,
         slot: Slot,
         shared: &Shared,
         now: Instant,
@@ -134,17 +136,26 @@ impl Request {
                 shared,
             ),
             Verdict::Split => conclude(self.calls, std::iter::repeat(None), shared),
+            Verdict::Late(rows) => {
+                let answered = self
+                    .calls
+                    .into_iter()
+                    .zip(rows)
+                    .filter(|(_, rows)| rows.is_some());
+                let (calls, rows): (_, Vec<_>) = answered.unzip();
+                conclude(calls, rows.into_iter().map(|rows| rows.map(Ok)), shared);
+            }
         }
     }
 
-    async fn send(&self, sender: &Sender<'_>) -> Verdict {
+    async fn send(&mut self, sender: &Sender<'_>) -> Verdict {
         let is_resting = |statement: &Arc<Prepared>| statement.known.is_resting(now());
         match self.kind {
             // It was planned before another failed, and has waited for room since.
             Kind::Fused(_) if self.calls[0].ask.prepared().is_some_and(is_resting) => {
                 Verdict::Split
             }
-            Kind::Fused(form) if self.calls.len() > 1 => sender.fused(&self.calls, form).await,
+            Kind::Fused(form) if self.calls.len() > 1 => sender.fused(&mut self.calls, form).await,
             Kind::Batch(size) if self.calls.len() > 1 => sender.batch(&self.calls, size).await,
             _ => {
                 sender
@@ -181,19 +192,12 @@ fn conclude(calls: Vec<Call>, answers: impl Iterator<Item = Option<Answer>>, sha
         Vec::new(),
     );
     for (call, answer) in calls.into_iter().zip(answers) {
-        match (call, answer) {
-            (
-                Call {
-                    caller: Caller::Waiting(reply),
-                    claims: held,
-                    ..
-                },
-                Some(answer),
-            ) => {
-                claims.extend(held);
-                replies.push((reply, answer));
+        match answer {
+            Some(answer) => {
+                claims.extend(call.claims);
+                replies.extend(call.caller.into_reply().zip(Some(answer)));
             }
-            (call, _) => again.push(Call {
+            None => again.push(Call {
                 may_share: false,
                 ..call
             }),
@@ -202,8 +206,7 @@ fn conclude(calls: Vec<Call>, answers: impl Iterator<Item = Option<Answer>>, sha
     // The dispatcher hears first, so that the callers' next writes find their lanes free.
     shared.inbox.request_ended(claims);
     if !again.is_empty() {
-        shared.counters.fallbacks.add(again.len());
-        shared.inbox.send(Event::Split(again));
+        shared.send_singly(again);
     }
     Reply::send_all(replies);
 }

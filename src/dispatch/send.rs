@@ -97,7 +97,6 @@ impl Sender<'_> {
                     statement.driver.clone(),
                     &ask.values,
                     is_paged.then_some(state),
-                    self.time_left(),
                 )
                 .await
             }
@@ -118,10 +117,9 @@ impl Sender<'_> {
         mut statement: PreparedStatement,
         values: &BoundValues,
         page: Option<PagingState>,
-        timeout: Option<Duration>,
     ) -> Paged {
         statement.set_load_balancing_policy(self.depart());
-        statement.set_request_timeout(timeout);
+        statement.set_request_timeout(self.time_left());
         match page {
             Some(state) => {
                 self.session()

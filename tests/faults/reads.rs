@@ -155,6 +155,39 @@ async fn one_slow_partition_among_fifty_leaves_49_answers_within_their_timeout()
 }
 
 #[tokio::test]
+async fn a_slow_server_answers_within_the_timeout_as_it_does_for_the_plain_driver() {
+    let rig = Rig::new().await;
+    let read = rig.prepare(READ, Duration::from_secs(12)).await;
+    // Too slow for the single reads, which leave after a third of the time.
+    let delay = Fault::DelayReply(Duration::from_secs(9));
+    rig.tap.set_faults(move |_| Some(delay.clone()));
+    let (plain, answers) = tokio::join!(
+        rig.db.session().execute_unpaged(&read, (0,)),
+        read_all(&rig.db, &read, [0, 1, 2, 2])
+    );
+    plain.unwrap();
+    assert_values([0, 1, 2, 2], answers);
+    let mut sizes = sizes(&rig.tap.take_requests());
+    sizes.sort();
+    assert_eq!(sizes, [1, 1, 1, 1, 3]);
+}
+
+#[tokio::test]
+async fn a_late_failure_of_a_fused_read_leaves_its_callers_to_their_single_reads() {
+    let rig = Rig::new().await;
+    let read = rig.prepare(READ, Duration::from_secs(6)).await;
+    rig.tap
+        .set_faults(|sent| is_fused(sent).then_some(Fault::LoseReply));
+    let start = Instant::now();
+    assert_eq!(sizes(&rig.read_well(&read, 0..3).await), [3, 1, 1, 1]);
+    assert!(start.elapsed() < Duration::from_secs(6));
+
+    eventually("it has ended", async || rig.db.stats().in_flight == 0).await;
+    assert_eq!(rig.tap.take_requests().len(), 0);
+    assert_eq!(rig.db.stats().fallbacks, 3);
+}
+
+#[tokio::test]
 async fn a_form_that_the_server_has_forgotten_is_prepared_again() {
     let rig = Rig::new().await;
     let read = rig.prepare(READ, LONG).await;
