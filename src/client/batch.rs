@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use scylla::serialize::batch::{BatchValues, BatchValuesIterator};
 use scylla::statement::batch::{Batch, BatchStatement};
 
+use super::rebind::Rebind;
 use super::statement::Source;
 use super::{BoundValues, Client, Error, Rows};
 use crate::dispatch::{Found, Overrides, UserBatch, Work, now, spans};
@@ -39,23 +40,17 @@ impl Client {
         values: impl BatchValues,
         called: Instant,
     ) -> Result<UserBatch, Error> {
-        let mut may_be_outdated = true;
+        let mut rebind = Rebind::once(self.catalog());
         loop {
             let texts = self
                 .prepare_all(batch, texts_with_values(batch, &values), called)
                 .await?;
-            let mut statements = texts.values().filter_map(|found| match found {
+            let statements = texts.values().filter_map(|found| match found {
                 Found::Prepared(statement) => Some(statement),
                 Found::Text(_) => None,
             });
             match self.bind_batch(batch, &values, &texts) {
-                Err(_)
-                    if std::mem::take(&mut may_be_outdated)
-                        && statements
-                            .by_ref()
-                            .filter(|statement| self.catalog().forget_if_outdated(statement))
-                            .count()
-                            > 0 => {}
+                Err(_) if rebind.is_due(statements) => {}
                 user => return user,
             }
         }

@@ -9,6 +9,7 @@ use scylla::statement::prepared::PreparedStatement;
 use tokio::sync::TryAcquireError;
 use tokio::time::timeout;
 
+use super::rebind::Rebind;
 use super::{BoundValues, Client, Error, IntoStatement, Outcome};
 use crate::dispatch::{Ask, Prepared, Work, buffer_charge, now, spans};
 use crate::group::TARGET;
@@ -33,17 +34,14 @@ impl Client {
         values: impl SerializeRow,
     ) -> Result<(), Error> {
         let source = statement.source();
-        let mut may_be_outdated = true;
+        let mut rebind = Rebind::once(self.catalog());
         let (ask, bytes) = loop {
             let statement = match self.cached(source) {
                 Some(statement) => statement,
                 None => Box::pin(self.prepare_fully(source)).await?,
             };
             match self.fireable(&statement, &values) {
-                Err(error)
-                    if error.driver().is_some()
-                        && std::mem::take(&mut may_be_outdated)
-                        && self.catalog().forget_if_outdated(&statement) => {}
+                Err(error) if error.driver().is_some() && rebind.is_due([&statement]) => {}
                 write => break write?,
             }
         };

@@ -7,6 +7,7 @@ mod explain;
 mod fire;
 mod page;
 mod query;
+mod rebind;
 mod rows;
 mod statement;
 mod stats;

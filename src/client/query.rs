@@ -10,6 +10,7 @@ use scylla::serialize::row::SerializeRow;
 use tokio::time::timeout;
 use tracing::Span;
 
+use super::rebind::Rebind;
 use super::statement::Source;
 use super::{BoundValues, Client, Error, IntoStatement, Rows};
 use crate::cql::Verb;
@@ -119,7 +120,7 @@ impl Client {
         values: impl SerializeRow,
         called: Instant,
     ) -> Result<(Work, BoundValues), Error> {
-        let mut may_be_outdated = true;
+        let mut rebind = Rebind::once(self.catalog());
         loop {
             let found = match self.cached(source) {
                 Some(statement) => Found::Prepared(statement),
@@ -129,9 +130,7 @@ impl Client {
                 None => self.prepare(source, called).await?,
             };
             match (BoundValues::of(found.markers(), &values), found) {
-                (Err(_), Found::Prepared(statement))
-                    if std::mem::take(&mut may_be_outdated)
-                        && self.catalog().forget_if_outdated(&statement) => {}
+                (Err(_), Found::Prepared(statement)) if rebind.is_due([&statement]) => {}
                 (bound, Found::Prepared(statement)) => {
                     return Ok((Work::Prepared(statement), bound?));
                 }

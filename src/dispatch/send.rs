@@ -62,15 +62,25 @@ impl Sender<'_> {
     pub(super) async fn as_written(&self, calls: &[Call]) -> Answer {
         let ask = &calls[0].ask;
         let mut state = ask.page.as_deref().cloned().unwrap_or_default();
+        let is_paged = ask.page.is_some()
+            || match &ask.work {
+                Work::Prepared(statement) => !statement.known.shape.is_unpaged,
+                Work::Text(statement) => !Outline::of(&statement.contents).sorts_a_list(),
+                Work::Batch(_) => false,
+            };
         let mut earlier: Option<Rows> = None;
         loop {
-            let (result, next) = self.page(ask, state).await.map_err(|error| {
-                if let Some(statement) = ask.prepared().filter(|_| failure::is_about_schema(&error))
-                {
-                    self.shared.catalog.doubt(&statement.known);
-                }
-                self.error(error)
-            })?;
+            let (result, next) =
+                self.page(ask, is_paged.then_some(state))
+                    .await
+                    .map_err(|error| {
+                        if let Some(statement) =
+                            ask.prepared().filter(|_| failure::is_about_schema(&error))
+                        {
+                            self.shared.catalog.doubt(&statement.known);
+                        }
+                        self.error(error)
+                    })?;
             let page = Rows::of_page(result, next.clone(), 0)?;
             let rows = match earlier {
                 Some(earlier) => earlier.followed_by(page),
@@ -89,22 +99,13 @@ impl Sender<'_> {
         }
     }
 
-    async fn page(&self, ask: &Ask, state: PagingState) -> Paged {
+    async fn page(&self, ask: &Ask, page: Option<PagingState>) -> Paged {
         match &ask.work {
             Work::Prepared(statement) => {
-                let is_paged = ask.page.is_some() || !statement.known.shape.is_unpaged;
-                self.execute(
-                    statement.driver.clone(),
-                    &ask.values,
-                    is_paged.then_some(state),
-                )
-                .await
+                self.execute(statement.driver.clone(), &ask.values, page)
+                    .await
             }
-            Work::Text(statement) => {
-                let is_paged =
-                    ask.page.is_some() || !Outline::of(&statement.contents).sorts_a_list();
-                Box::pin(self.text(statement, &ask.values, is_paged.then_some(state))).await
-            }
+            Work::Text(statement) => Box::pin(self.text(statement, &ask.values, page)).await,
             Work::Batch(user) => Ok((
                 self.send_batch(user.batch.clone(), &user.values).await?,
                 PagingStateResponse::NoMorePages,

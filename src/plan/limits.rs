@@ -64,10 +64,7 @@ impl Limits {
             true => (&mut self.read_clusterings, clusterings),
             false => (&mut self.read_partitions, partitions),
         };
-        // Then it is about an `IN` that the caller wrote.
-        if sent == 1 {
-            return false;
-        }
+
         // Servers end these messages with their threshold.
         let mut numbers = message.rsplit(|c: char| !c.is_ascii_digit());
         let threshold = numbers.find_map(|digits| digits.parse::<usize>().ok());

@@ -48,6 +48,7 @@ async fn callers_succeed_and_each_limit_is_remembered() {
 
     partitions_in_a_read(&rig().await).await;
     rows_in_a_read(&rig().await).await;
+    a_callers_own_list(&rig().await).await;
     bytes_in_a_batch(&rig().await).await;
     partitions_in_a_batch(&rig().await).await;
     tombstones_in_one_partition(&rig().await).await;
@@ -85,6 +86,23 @@ async fn rows_in_a_read(rig: &Rig) {
     assert_no_warning(&answers);
     assert_values(0..36, answers);
     assert_eq!(sizes(&rig.tap.take_requests()), [9; 4]);
+}
+
+/// Its warning says nothing of the lists that the client writes.
+async fn a_callers_own_list(rig: &Rig) {
+    let own = "SELECT v FROM events WHERE k = ? AND c IN (0, 1, 2, 3, 4, 5, 6, 7, 8, 9)";
+    let own = rig.prepare(own, LONG).await;
+    for answer in read_all(&rig.db, &own, [-1, -2]).await {
+        assert!(
+            answer
+                .unwrap()
+                .warnings()
+                .any(|it| it.contains("cartesian"))
+        );
+    }
+    assert_eq!(keys_of(&rig.tap.take_requests()[0]), [-1, -2]);
+    let read = "SELECT v FROM events WHERE k = -1 AND c = ?";
+    assert_eq!(sizes(&rig.read_well(read, 0..8).await), [8]);
 }
 
 async fn bytes_in_a_batch(rig: &Rig) {

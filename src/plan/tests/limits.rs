@@ -66,12 +66,6 @@ fn a_limit_never_grows_or_reaches_zero() {
 }
 
 #[test]
-fn a_callers_own_list_teaches_nothing() {
-    assert_eq!(after_read(&cartesian("clustering key", 25), 8, 1), None);
-    assert_eq!(after_read(&cartesian("partition key", 25), 1, 8), None);
-}
-
-#[test]
 fn names_and_values_in_other_messages_teach_nothing() {
     for message in [
         "Aggregation query used on multiple partition keys (IN restriction)",
