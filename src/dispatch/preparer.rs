@@ -33,7 +33,7 @@ const TOGETHER: Duration = Duration::from_millis(200);
 /// The driver gives a prepare no timeout. Its default keepalive ends a dead connection in half this.
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each try asks one node; this many are all but sure to find one that answers.
-const SINGLE_NODE_TRIES: usize = 8;
+const SINGLE_NODE_TRIES: usize = 16;
 /// The pause before a fused form is prepared again after a passing failure.
 const FORM_RETRY: Duration = Duration::from_secs(5);
 

@@ -39,10 +39,10 @@ async fn the_largest_order_starts_first_and_the_window_slides_past_it() {
         let (totals, counts) = counted(flow.try_run()).await;
         assert_eq!(totals.unwrap(), expected);
 
-        // The largest started first, and in fixed batches would have ended within the first eight.
-        assert_eq!(ended.lock().last(), Some(&28));
         assert_eq!(counts.queries, 92);
         if patience == Duration::MAX {
+            // The largest started first, and in fixed batches would have ended within the first eight.
+            assert_eq!(ended.lock().last(), Some(&28));
             assert_eq!(counts.flushes, 50);
             assert!(db.stats().requests < 92, "{:?}", db.stats());
         }

@@ -90,6 +90,9 @@ async fn what_cannot_fuse_goes_in_the_same_flush() {
         "SELECT id FROM heroes WHERE power = ?",
     ];
     let texts = [NAME_OF, others[0], NAME_OF, others[1]];
+    for text in texts {
+        db.explain(text).await.unwrap();
+    }
     let queries = texts
         .into_iter()
         .zip(1..)

@@ -44,6 +44,8 @@ async fn each_query_and_each_request_has_a_span_and_none_has_a_value() {
         (NAME_OF, "secret"),
         ("SELEC ?", "secret"),
     ];
+    // With only one subscriber, another test's thread could decide for all that a span is unwanted.
+    let _second = tracing::Dispatch::new(tracing_subscriber::Registry::default());
     let queries = calls.map(|(text, key)| db.query(text, (key,)));
     grouped(join_all(queries))
         .with_subscriber(subscriber.finish())

@@ -197,7 +197,7 @@ impl Three {
             single,
             triple,
             // They do so once in each read timeout, and until then wait half of one for a replica.
-            speculates_from: Instant::now() + Duration::from_secs(11),
+            speculates_from: Instant::now() + Duration::from_secs(15),
         }
     }
 
