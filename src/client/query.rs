@@ -150,6 +150,7 @@ impl Client {
     ) -> Box<Ask> {
         let span = (!span.is_disabled()).then(|| Box::new(span.clone()));
         let mut ask = Box::new(Ask {
+            id: 0,
             work,
             values,
             page: None,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, mem};
 
-use parking_lot::Mutex;
 use scylla::response::PagingState;
 use scylla::statement::Consistency;
 use scylla::statement::batch::Batch;
@@ -13,12 +12,16 @@ use smallvec::SmallVec;
 use tracing::Span;
 
 use super::Prepared;
+use super::awaited::WriteId;
+use super::race::Race;
 use super::settings::Settings;
 use crate::cql::{Reason, Verb};
 use crate::plan::{Claim, Epoch, Role, Scope};
 use crate::{BoundValues, Error, Reply, Rows};
 
 pub(super) type Answer = Result<Rows, Error>;
+/// With no room inline, as most calls have none; unlike a `Vec` it then grows to one.
+pub(super) type Claims = SmallVec<[Claim; 0]>;
 
 pub(crate) enum Work {
     Prepared(Arc<Prepared>),
@@ -55,6 +58,8 @@ pub(crate) struct UserBatch {
 /// What a caller asked for.
 #[derive(Debug)]
 pub(crate) struct Ask {
+    /// Zero unless it is an awaited write.
+    pub(crate) id: WriteId,
     pub(crate) work: Work,
     pub(crate) values: BoundValues,
     /// Set if it wants this one page.
@@ -101,19 +106,18 @@ impl Prepared {
 #[derive(Debug)]
 pub(super) enum Caller {
     Waiting(Reply<Answer>),
-    /// It waits for two requests of one read, and takes the first answer.
-    Racing(Arc<Mutex<Option<Reply<Answer>>>>),
+    Racing(Arc<Race>),
     Fired(Epoch),
     /// It dropped its write before the flush.
     Gone(Epoch),
 }
 
 impl Caller {
-    /// The way to answer it, if it still waits.
-    pub(super) fn into_reply(self) -> Option<Reply<Answer>> {
+    /// The way to give it `answer`, unless it is not to have that one.
+    pub(super) fn into_reply(self, answer: &Answer) -> Option<Reply<Answer>> {
         match self {
             Self::Waiting(reply) => Some(reply),
-            Self::Racing(reply) => reply.lock().take(),
+            Self::Racing(race) => race.finish(answer),
             Self::Fired(_) | Self::Gone(_) => None,
         }
     }
@@ -121,7 +125,7 @@ impl Caller {
     fn is_abandoned(&self) -> bool {
         match self {
             Self::Waiting(reply) => reply.is_abandoned(),
-            Self::Racing(reply) => reply.lock().as_ref().is_none_or(Reply::is_abandoned),
+            Self::Racing(race) => race.is_over(),
             Self::Fired(_) | Self::Gone(_) => false,
         }
     }
@@ -142,8 +146,7 @@ pub(super) struct Call {
     pub(super) may_share: bool,
     /// Whether an earlier attempt may have stored it.
     pub(super) maybe_applied: bool,
-    /// With no room inline, as reads have none; unlike a `Vec` it then grows to one.
-    pub(super) claims: SmallVec<[Claim; 0]>,
+    pub(super) claims: Claims,
 }
 
 impl Call {
@@ -162,11 +165,14 @@ impl Call {
         is_abandoned || self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// A copy of this read to send alone. Whichever of the two is answered first answers the caller.
+    /// A copy of this read to send alone, in a race with it.
     pub(super) fn rival(&mut self) -> Self {
-        let reply = Arc::new(Mutex::new(None));
-        let caller = mem::replace(&mut self.caller, Caller::Racing(Arc::clone(&reply)));
-        *reply.lock() = caller.into_reply();
+        let race = Arc::new(Race::default());
+        let caller = mem::replace(&mut self.caller, Caller::Racing(Arc::clone(&race)));
+        let Caller::Waiting(reply) = caller else {
+            unreachable!("a read is fused once, and only for a caller")
+        };
+        race.start(reply);
         let statement = self.ask.prepared().expect("only prepared reads fuse");
         Self {
             ask: Box::new(Ask {
@@ -176,7 +182,7 @@ impl Call {
                 span: self.ask.span.take(),
                 ..*self.ask
             }),
-            caller: Caller::Racing(reply),
+            caller: Caller::Racing(race),
             settings: Arc::clone(&self.settings),
             may_share: false,
             claims: mem::take(&mut self.claims),

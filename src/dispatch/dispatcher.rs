@@ -1,6 +1,7 @@
 //! The task that owns every call between its flush and its request.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,21 +10,24 @@ use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
+use super::awaited::WriteId;
 use super::backlog::Backlog;
-use super::call::{Call, Caller};
+use super::call::{Call, Caller, Claims};
 use super::convoy::Convoy;
 use super::inbox::{Event, Failure};
 use super::intake::Intake;
 use super::ledger::Ledger;
 use super::planner::Planner;
 use super::ring::Ring;
-use super::waiting::{Released, Waiting};
+use super::waiting::Waiting;
 use super::{Ask, Shared, now};
 use crate::Error;
 use crate::plan::{NodeId, Role};
 
 /// Looking for expired calls walks all that wait, so it is done no more often than this.
 const SWEEP_GAP: Duration = Duration::from_millis(10);
+/// The room for events that outlasts a round.
+const SPARE_EVENTS: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Dispatcher {
@@ -33,6 +37,8 @@ pub(super) struct Dispatcher {
     waiting: Waiting,
     backlog: Backlog,
     ledger: Ledger,
+    /// Empty, for the inbox to fill next.
+    spare_events: Vec<Event>,
     /// No call here expires before this.
     next_expiry: Option<Instant>,
     has_given_up: bool,
@@ -47,6 +53,7 @@ impl Dispatcher {
             waiting: Waiting::default(),
             backlog: Backlog::default(),
             ledger: Ledger::new(Arc::clone(&shared)),
+            spare_events: Vec::new(),
             next_expiry: None,
             has_given_up: false,
             is_orphaned: false,
@@ -87,11 +94,13 @@ impl Dispatcher {
     }
 
     fn round(&mut self) {
-        let events = self.shared.inbox.take();
+        let mut events = self.shared.inbox.take(mem::take(&mut self.spare_events));
         let now = now();
         self.ring
             .update(self.shared.catalog.session.get_cluster_state());
-        events.into_iter().for_each(|event| self.handle(event, now));
+        events.drain(..).for_each(|event| self.handle(event, now));
+        events.shrink_to(SPARE_EVENTS);
+        self.spare_events = events;
         self.intake.end_round();
         if self.next_expiry.is_some_and(|expiry| expiry <= now) {
             self.sweep(now);
@@ -112,11 +121,7 @@ impl Dispatcher {
 
     /// True if a call left unsent, which may have cleared the way for others.
     fn send_what_can_go(&mut self, planner: &Planner) -> bool {
-        let Released { calls, fences } = self.waiting.advance(planner.now, &planner.limits);
-        fences
-            .into_iter()
-            .for_each(|epoch| self.ledger.close(epoch));
-        for call in calls {
+        for call in self.waiting.advance(planner.now, &planner.limits) {
             // A sweep does not see the calls that are on their way out of waiting.
             note_deadline(&mut self.next_expiry, &call);
             self.queue(call);
@@ -154,11 +159,13 @@ impl Dispatcher {
                 let epoch = self.ledger.open();
                 self.admit(ask, Caller::Gone(epoch), 0);
             }
-            Event::Abandoned(scope) => self.waiting.fence(scope, self.ledger.open()),
+            Event::Abandoned(write) => self.waiting.fence(write, now, || self.ledger.open()),
             Event::Wait(waiter) => self.ledger.wait(waiter),
             Event::GiveUp => self.give_up(),
             Event::Orphaned => self.is_orphaned = true,
-            Event::Released(claims) => self.waiting.finish(claims, None),
+            Event::Released(writes) => writes
+                .into_iter()
+                .for_each(|(write, claims)| self.end(write, claims)),
             Event::Split(calls) => self.send_again(calls),
             Event::Sent(calls, Ok(coordinator)) => calls
                 .into_iter()
@@ -223,8 +230,14 @@ impl Dispatcher {
         self.ledger.conclude(call, None);
     }
 
+    fn end(&mut self, write: WriteId, claims: Claims) {
+        if let Some(epoch) = self.waiting.end(write, claims) {
+            self.ledger.close(epoch);
+        }
+    }
+
     fn fail(&mut self, mut call: Call, error: &Error) {
-        self.waiting.finish(call.claims.drain(..), None);
+        self.end(call.ask.id, mem::take(&mut call.claims));
         self.ledger.conclude(call, Some(error));
     }
 
@@ -237,7 +250,7 @@ impl Dispatcher {
 
     fn sweep(&mut self, now: Instant) {
         let mut next_expiry = None;
-        let expired = self.remove(false, |call| {
+        let expired = self.remove(|call| {
             let is_moot = call.is_moot(now);
             if !is_moot {
                 note_deadline(&mut next_expiry, call);
@@ -252,23 +265,18 @@ impl Dispatcher {
         self.has_given_up = true;
         self.shared.give_up.send_replace(());
         let error = Error::closed();
-        for call in self.remove(true, |call| call.role == Role::UnattendedWrite) {
+        for epoch in self.waiting.give_up_dropped() {
+            self.ledger.close(epoch);
+        }
+        for call in self.remove(|call| call.role == Role::UnattendedWrite) {
             self.fail(call, &error);
         }
     }
 
     /// Takes out the unsent calls that `is_unwanted` picks, oldest stage first.
-    fn remove(
-        &mut self,
-        fences_too: bool,
-        mut is_unwanted: impl FnMut(&Call) -> bool,
-    ) -> Vec<Call> {
+    fn remove(&mut self, mut is_unwanted: impl FnMut(&Call) -> bool) -> Vec<Call> {
         let mut removed = self.backlog.remove(&mut is_unwanted);
-        let Released { calls, fences } = self.waiting.remove(is_unwanted, fences_too);
-        fences
-            .into_iter()
-            .for_each(|epoch| self.ledger.close(epoch));
-        removed.extend(calls);
+        removed.extend(self.waiting.remove(is_unwanted));
         removed
     }
 }

@@ -70,6 +70,8 @@ impl Sender<'_> {
         index: usize,
         sent: impl Future<Output = Paged>,
     ) -> Verdict {
+        // Or a node full of such reads would have no room for their single ones.
+        self.vacate();
         self.shared
             .send_singly(calls.iter_mut().map(Call::rival).collect());
         let reply = sent.await;

@@ -4,10 +4,11 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::call::{Answer, Call};
+use super::awaited::WriteId;
+use super::call::{Answer, Call, Claims};
 use super::ledger::Waiter;
 use super::{Ask, Query};
-use crate::plan::{Claim, NodeId, Scope};
+use crate::plan::NodeId;
 use crate::{Error, Reply};
 
 #[derive(Debug)]
@@ -16,15 +17,15 @@ pub(super) enum Event {
     Fired(Box<Ask>),
     /// A write that was dropped before its flush.
     Dropped(Box<Ask>),
-    /// A write was dropped after its flush, so later calls must be kept behind it.
-    Abandoned(Scope),
+    /// A write was dropped before its answer. If it was flushed, later calls must be kept behind it.
+    Abandoned(WriteId),
     Wait(Waiter),
     /// `close` has run out of time.
     GiveUp,
     /// The last client is gone.
     Orphaned,
     /// These awaited writes have ended.
-    Released(Vec<Claim>),
+    Released(Vec<(WriteId, Claims)>),
     /// A shared request failed these, and each is to be sent alone.
     Split(Vec<Call>),
     /// These unattended writes have been sent.
@@ -62,12 +63,7 @@ impl Inbox {
         if state.is_unread || (state.refuses_fires && matches!(event, Event::Fired(_))) {
             return Some(event);
         }
-        // A write that was dropped before its flush is its own fence, and may share a batch.
-        if let (Event::Abandoned(scope), Some(Event::Dropped(ask))) = (&event, state.events.last())
-            && ask.scope() == Some(*scope)
-        {
-            return None;
-        }
+
         state.events.push(event);
         state.has_work = true;
         let waker = state.waker.take();
@@ -77,10 +73,10 @@ impl Inbox {
     }
 
     /// Tells of the end of a request, whose slot is free again.
-    pub(super) fn request_ended(&self, claims: Vec<Claim>) {
+    pub(super) fn request_ended(&self, writes: Vec<(WriteId, Claims)>) {
         let mut state = self.0.lock();
-        if !claims.is_empty() && !state.is_unread {
-            state.events.push(Event::Released(claims));
+        if !writes.is_empty() && !state.is_unread {
+            state.events.push(Event::Released(writes));
         }
         state.has_ended_request = true;
         let waker = if state.awaits_requests {
@@ -102,10 +98,11 @@ impl Inbox {
         Poll::Pending
     }
 
-    pub(super) fn take(&self) -> Vec<Event> {
+    /// Takes the events, and leaves `empty` for the next ones.
+    pub(super) fn take(&self, empty: Vec<Event>) -> Vec<Event> {
         let mut state = self.0.lock();
         (state.has_work, state.has_ended_request) = (false, false);
-        std::mem::take(&mut state.events)
+        std::mem::replace(&mut state.events, empty)
     }
 
     pub(super) fn refuse_fires(&self) {
@@ -115,6 +112,6 @@ impl Inbox {
     /// Refuses everything from now on, and drops what was not read.
     pub(super) fn close(&self) {
         self.0.lock().is_unread = true;
-        drop(self.take());
+        drop(self.take(Vec::new()));
     }
 }

@@ -122,13 +122,20 @@ impl Ledger {
     /// Ends a call that was stored with nobody waiting, or that failed.
     pub(super) fn conclude(&mut self, mut call: Call, failure: Option<&Error>) {
         let failure = failure.map(|error| error.clone().unknown_if(call.maybe_applied));
-        if let Some((span, error)) = call.ask.span.take().zip(failure.as_ref()) {
+        // The other request of a race may have succeeded.
+        let span = call
+            .ask
+            .span
+            .take()
+            .filter(|_| !matches!(call.caller, Caller::Racing(_)));
+        if let Some((span, error)) = span.zip(failure.as_ref()) {
             spans::record_failure(&span, error);
         }
         match call.caller {
             caller @ (Caller::Waiting(_) | Caller::Racing(_)) => {
-                if let Some(reply) = caller.into_reply() {
-                    reply.send(Err(failure.expect("its request answers a waiting caller")));
+                let answer = Err(failure.expect("its request answers a waiting caller"));
+                if let Some(reply) = caller.into_reply(&answer) {
+                    reply.send(answer);
                 }
             }
             Caller::Gone(epoch) => {

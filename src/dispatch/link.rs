@@ -1,8 +1,8 @@
 //! The clients' hold on their dispatcher.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -79,6 +79,7 @@ impl Shared {
 pub(crate) struct Link {
     pub(crate) shared: Arc<Shared>,
     is_started: AtomicBool,
+    last_write: AtomicU64,
 }
 
 impl Link {
@@ -86,6 +87,7 @@ impl Link {
         let link = Self {
             shared: Arc::new(shared),
             is_started: false.into(),
+            last_write: 0.into(),
         };
         link.start();
         link
@@ -96,8 +98,12 @@ impl Link {
         if let Work::Batch(user) = &mut ask.work {
             user.find_scopes(&self.shared.catalog.session);
         }
+        let is_write = !ask.is_read();
+        if is_write {
+            ask.id = self.last_write.fetch_add(1, Relaxed) + 1;
+        }
         Query {
-            heir: (!ask.is_read()).then(|| Arc::clone(&self.shared)),
+            heir: is_write.then(|| Arc::clone(&self.shared)),
             ask: Some(ask),
         }
     }

@@ -12,6 +12,8 @@ use crate::plan::{NodeId, Reach};
 const MAX_AWAITED: usize = 1_000;
 /// Few, so that an awaited query finds little ahead of it at the server, and batches grow instead.
 const MAX_UNATTENDED: usize = 24;
+/// The position of a slot that has been given back.
+const FREED: usize = usize::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Traffic {
@@ -109,7 +111,7 @@ impl Slot {
 
     /// False if that node has no room.
     pub(super) fn move_to(&self, position: usize) -> bool {
-        if self.position.load(Relaxed) == position {
+        if [position, FREED].contains(&self.position.load(Relaxed)) {
             return true;
         }
         let has_room = self.place.nodes[position].take_slot(self.traffic);
@@ -118,10 +120,16 @@ impl Slot {
         }
         has_room
     }
+
+    /// Gives it back. False if that was done before.
+    pub(super) fn free(&self) -> bool {
+        let load = self.place.nodes.get(self.position.swap(FREED, Relaxed));
+        load.inspect(|load| load.free_slot(self.traffic)).is_some()
+    }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.place.nodes[*self.position.get_mut()].free_slot(self.traffic);
+        self.free();
     }
 }

@@ -3,6 +3,7 @@
 //! One dispatcher task orders and plans. Other tasks send the requests, and answer their callers.
 
 mod audit;
+mod awaited;
 mod backlog;
 mod call;
 mod catalog;
@@ -20,6 +21,7 @@ mod planner;
 mod preparer;
 mod pulse;
 mod query;
+mod race;
 mod request;
 mod ring;
 mod route;

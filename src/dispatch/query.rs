@@ -6,9 +6,10 @@ use std::task::{Context, Poll, ready};
 
 use tracing::Span;
 
+use super::awaited::WriteId;
 use super::call::Answer;
 use super::inbox::Event;
-use super::scopes::Scopes;
+
 use super::{Ask, Link, Shared, spans};
 use crate::{Batcher, Call, Error};
 
@@ -31,16 +32,12 @@ impl Query {
     pub(crate) fn answer(mut self, batcher: &Batcher<Link>) -> Pending<'_> {
         let is_write = self.heir.is_some();
         let ask = self.ask_mut();
-        let session = &batcher.backend().shared.catalog.session;
-        let scopes = is_write
-            .then(|| ask.scopes(session))
-            .flatten()
-            .unwrap_or_default();
+
         Pending {
             span: ask.span.clone(),
             watch: Watch {
                 link: batcher.backend(),
-                scopes,
+                write: is_write.then_some(ask.id),
             },
             call: batcher.call(self),
         }
@@ -70,7 +67,7 @@ impl Future for Pending<'_> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
         let answer =
             ready!(Pin::new(&mut self.call).poll(cx)).unwrap_or_else(|_| Err(Error::stopped()));
-        self.watch.scopes.clear();
+        self.watch.write = None;
         if let (Some(span), Err(error)) = (self.span.take(), &answer) {
             spans::record_failure(&span, error);
         }
@@ -82,13 +79,13 @@ impl Future for Pending<'_> {
 #[derive(Debug)]
 struct Watch<'a> {
     link: &'a Link,
-    scopes: Scopes,
+    write: Option<WriteId>,
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        for &scope in &self.scopes {
-            self.link.send(Event::Abandoned(scope));
+        if let Some(write) = self.write {
+            self.link.send(Event::Abandoned(write));
         }
     }
 }

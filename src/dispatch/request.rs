@@ -117,8 +117,8 @@ impl Request {
         drop(span);
 
         let coordinator = *sender.route.coordinator.lock();
+        sender.vacate();
         drop(sender);
-        shared.counters.in_flight.lower(1);
         match verdict {
             Verdict::All(answer) if self.calls[0].role == Role::UnattendedWrite => {
                 let result = answer
@@ -186,25 +186,27 @@ impl Request {
 
 /// Answers the calls that have an answer, and returns the others to the dispatcher.
 fn conclude(calls: Vec<Call>, answers: impl Iterator<Item = Option<Answer>>, shared: &Shared) {
-    let (mut replies, mut claims, mut again) = (
-        SmallVec::<[_; 1]>::with_capacity(calls.len()),
-        Vec::new(),
-        Vec::new(),
-    );
+    let mut replies = SmallVec::<[_; 1]>::with_capacity(calls.len());
+    let is_write = calls.first().is_some_and(|call| call.role != Role::Read);
+    let mut writes = Vec::with_capacity(if is_write { calls.len() } else { 0 });
+    let mut again = Vec::new();
     for (call, answer) in calls.into_iter().zip(answers) {
-        match answer {
-            Some(answer) => {
-                claims.extend(call.claims);
-                replies.extend(call.caller.into_reply().zip(Some(answer)));
-            }
-            None => again.push(Call {
+        let Some(answer) = answer else {
+            again.push(Call {
                 may_share: false,
                 ..call
-            }),
+            });
+            continue;
+        };
+        if is_write {
+            writes.push((call.ask.id, call.claims));
+        }
+        if let Some(reply) = call.caller.into_reply(&answer) {
+            replies.push((reply, answer));
         }
     }
     // The dispatcher hears first, so that the callers' next writes find their lanes free.
-    shared.inbox.request_ended(claims);
+    shared.inbox.request_ended(writes);
     if !again.is_empty() {
         shared.send_singly(again);
     }

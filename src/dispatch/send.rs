@@ -46,6 +46,13 @@ impl Sender<'_> {
         Some(self.route.clone())
     }
 
+    /// Stops counting it among the requests in flight.
+    pub(super) fn vacate(&self) {
+        if self.route.slot.free() {
+            self.shared.counters.in_flight.lower(1);
+        }
+    }
+
     /// The error that a caller of the plain driver would have had.
     pub(super) fn error(&self, error: ExecutionError) -> Error {
         let is_unknown = self.route.maybe_applied.load(Relaxed) || !failure::ends_unapplied(&error);

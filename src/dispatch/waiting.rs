@@ -5,20 +5,24 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use scylla::client::session::Session;
 
+use super::awaited::{Awaited, WriteId};
 use super::call::{Call, Caller};
 use super::planner;
 use crate::plan::{Claim, Epoch, Limits, NodeId, Order, Role, Scope, leading_run};
 
 /// How long a fired write is retried: enough for a node to restart, and the driver's default timeout.
 const RETRY_WINDOW: Duration = Duration::from_secs(30);
+/// How long later calls wait for a write that was dropped on its way. The plain driver does not wait
+/// at all, and a write is often dropped just because its node has stopped answering.
+const FENCE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Entry {
     Call(Call),
     /// Stands, in one of its scopes, for a call that has several.
     Part(u64),
-    /// Stands for an awaited write that was dropped on its way.
-    Fence(Epoch),
+    /// Stands for an awaited write that was dropped on its way, until it ends or this time comes.
+    Fence(WriteId, Instant),
 }
 
 #[derive(Debug)]
@@ -27,24 +31,17 @@ struct Joint {
     parts_waiting: usize,
 }
 
-/// What came out of waiting.
-#[derive(Debug, Default)]
-pub(super) struct Released {
-    pub(super) calls: Vec<Call>,
-    /// The epochs of fences, whose writes have ended.
-    pub(super) fences: Vec<Epoch>,
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
     order: Order<Entry>,
+    awaited: Awaited,
     joints: HashMap<u64, Joint>,
     next_joint: u64,
 }
 
 impl Waiting {
     pub(super) fn is_empty(&self) -> bool {
-        self.order.is_clear()
+        self.order.is_clear() && !self.awaited.has_dropped()
     }
 
     pub(super) fn next_retry(&self) -> Option<Instant> {
@@ -58,10 +55,22 @@ impl Waiting {
             return Some(call);
         }
         if let Some(scope) = call.ask.scope() {
+            if role == Role::AwaitedWrite {
+                let has_passed = self.order.pass(scope);
+                self.awaited.begin(call.ask.id, [scope].into(), has_passed);
+                if has_passed {
+                    return Some(call);
+                }
+            }
             self.order.admit(Entry::Call(call), role, scope);
             return None;
         }
-        let scopes = call.ask.scopes(session).unwrap_or_else(|| {
+        let scopes = call.ask.scopes(session);
+        if role == Role::AwaitedWrite {
+            self.awaited
+                .begin(call.ask.id, scopes.clone().unwrap_or_default(), false);
+        }
+        let scopes = scopes.unwrap_or_else(|| {
             // DDL waits for every table, but every table should not wait for it.
             if role == Role::UnattendedWrite {
                 role = Role::AwaitedWrite;
@@ -86,13 +95,18 @@ impl Waiting {
         None
     }
 
-    pub(super) fn fence(&mut self, scope: Scope, epoch: Epoch) {
-        self.order
-            .admit(Entry::Fence(epoch), Role::UnattendedWrite, scope);
+    /// Keeps later calls behind an awaited write that has been dropped. `epoch` is opened if it has not ended.
+    pub(super) fn fence(&mut self, write: WriteId, now: Instant, epoch: impl FnOnce() -> Epoch) {
+        let until = now + FENCE_TIME;
+        for &scope in self.awaited.abandon(write, epoch) {
+            self.order
+                .admit(Entry::Fence(write, until), Role::UnattendedWrite, scope);
+            self.order.revisit(scope, until);
+        }
     }
 
     /// Everything that may go now.
-    pub(super) fn advance(&mut self, now: Instant, limits: &Limits) -> Released {
+    pub(super) fn advance(&mut self, now: Instant, limits: &Limits) -> Vec<Call> {
         let run = |entries: &mut dyn Iterator<Item = &Entry>| {
             let write = |entry: &Entry| match entry {
                 Entry::Call(call) => planner::as_write(call, now),
@@ -100,29 +114,28 @@ impl Waiting {
             };
             leading_run(entries.map(write), limits)
         };
-        let mut released = Released::default();
+        let mut released = Vec::new();
         loop {
-            let ready = self.order.advance(now, run);
+            let ready = self.order.advance(now, run, |entry| {
+                matches!(*entry, Entry::Fence(write, until) if until <= now || self.awaited.has_ended(write))
+            });
             if ready.is_empty() {
                 return released;
             }
-            released.calls.reserve(ready.len());
+            released.reserve(ready.len());
             ready
                 .into_iter()
                 .for_each(|(entry, claim)| self.release(entry, claim, &mut released));
         }
     }
 
-    fn release(&mut self, entry: Entry, claim: Option<Claim>, released: &mut Released) {
+    fn release(&mut self, entry: Entry, claim: Option<Claim>, released: &mut Vec<Call>) {
         match entry {
             Entry::Call(mut call) => {
                 call.claims.extend(claim);
-                released.calls.push(call);
+                released.push(call);
             }
-            Entry::Fence(epoch) => {
-                self.finish(claim, None);
-                released.fences.push(epoch);
-            }
+            Entry::Fence(..) => self.finish(claim, None),
             Entry::Part(id) => {
                 let Some(joint) = self.joints.get_mut(&id) else {
                     return self.finish(claim, None);
@@ -130,12 +143,22 @@ impl Waiting {
                 joint.call.claims.extend(claim);
                 joint.parts_waiting -= 1;
                 if joint.parts_waiting == 0 {
-                    released
-                        .calls
-                        .extend(self.joints.remove(&id).map(|joint| joint.call));
+                    released.extend(self.joints.remove(&id).map(|joint| joint.call));
                 }
             }
         }
+    }
+
+    /// Hands back the claims of a write that has ended. Gives its epoch, if it was dropped on its way.
+    pub(super) fn end(
+        &mut self,
+        write: WriteId,
+        claims: impl IntoIterator<Item = Claim>,
+    ) -> Option<Epoch> {
+        self.finish(claims, None);
+        let awaited = self.awaited.end(write)?;
+        self.finish(awaited.implied_claim(), None);
+        awaited.epoch
     }
 
     pub(super) fn finish(
@@ -175,36 +198,32 @@ impl Waiting {
                 matches!(entry, Entry::Call(Call { caller: Caller::Fired(_), ask, .. }) if is_overdue(ask.called, since))
             });
             has_time &= !is_overdue(call.ask.called, since);
-            overdue.extend(sort_out(entries).calls);
+            overdue.extend(calls_among(entries));
         }
         has_time
     }
 
-    /// Takes out the calls that `is_unwanted` picks, and with `fences_too` every fence.
-    pub(super) fn remove(
-        &mut self,
-        mut is_unwanted: impl FnMut(&Call) -> bool,
-        fences_too: bool,
-    ) -> Released {
-        let mut removed = sort_out(self.order.remove(|entry| match entry {
-            Entry::Call(call) => is_unwanted(call),
-            Entry::Fence(_) => fences_too,
-            Entry::Part(_) => false,
-        }));
+    /// Takes out the calls that `is_unwanted` picks.
+    pub(super) fn remove(&mut self, mut is_unwanted: impl FnMut(&Call) -> bool) -> Vec<Call> {
+        let entries = self
+            .order
+            .remove(|entry| matches!(entry, Entry::Call(call) if is_unwanted(call)));
         let joints = self.joints.extract_if(|_, joint| is_unwanted(&joint.call));
-        removed.calls.extend(joints.map(|(_, joint)| joint.call));
-        removed
+        calls_among(entries)
+            .chain(joints.map(|(_, joint)| joint.call))
+            .collect()
+    }
+
+    /// Stops waiting for the writes that were dropped on their way, and gives their epochs.
+    pub(super) fn give_up_dropped(&mut self) -> Vec<Epoch> {
+        self.order.remove(|entry| matches!(entry, Entry::Fence(..)));
+        self.awaited.give_up()
     }
 }
 
-fn sort_out(entries: Vec<Entry>) -> Released {
-    let mut released = Released::default();
-    for entry in entries {
-        match entry {
-            Entry::Call(call) => released.calls.push(call),
-            Entry::Fence(epoch) => released.fences.push(epoch),
-            Entry::Part(_) => {}
-        }
-    }
-    released
+fn calls_among(entries: Vec<Entry>) -> impl Iterator<Item = Call> {
+    entries.into_iter().filter_map(|entry| match entry {
+        Entry::Call(call) => Some(call),
+        _ => None,
+    })
 }

@@ -31,6 +31,18 @@ pub(crate) struct Claim {
     pub(crate) coordinator: Option<NodeId>,
 }
 
+impl Claim {
+    /// That of a write which has waited for nothing.
+    pub(crate) fn on(scope: Scope) -> Self {
+        Self {
+            scope,
+            epoch: None,
+            read_epoch: None,
+            coordinator: None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Entry<T> {
     pub(super) item: T,
@@ -99,6 +111,12 @@ impl<T> Lane<T> {
         role != Role::UnattendedWrite && self.waiting.is_empty() && self.is_open_to(role)
     }
 
+    /// Counts in a write that is on its way.
+    pub(super) fn occupy(&mut self, role: Role) {
+        self.outstanding += 1;
+        self.is_exclusive = role == Role::UnattendedWrite;
+    }
+
     pub(super) fn let_go(
         &mut self,
         Entry {
@@ -110,23 +128,29 @@ impl<T> Lane<T> {
         if role == Role::Read {
             return (item, None);
         }
-        self.outstanding += 1;
-        self.is_exclusive = role == Role::UnattendedWrite;
+        self.occupy(role);
         claim.coordinator = self.coordinator;
         (item, Some(claim))
     }
 
     /// Lets go of what can go now. `run` says how many of some writes can share one request.
+    /// An entry at the front that `is_void` waits for nothing, and moves to `void`.
     pub(super) fn advance(
         &mut self,
         run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
+        is_void: impl Fn(&T) -> bool,
         ready: &mut Vec<(T, Option<Claim>)>,
+        void: &mut Vec<Entry<T>>,
     ) {
-        while let Some(front) = self
-            .waiting
-            .front()
-            .filter(|front| self.is_open_to(front.role))
-        {
+        while let Some(front) = self.waiting.front() {
+            if is_void(&front.item) {
+                self.unattended -= usize::from(front.role == Role::UnattendedWrite);
+                void.extend(self.waiting.pop_front());
+                continue;
+            }
+            if !self.is_open_to(front.role) {
+                break;
+            }
             let count = match front.role {
                 Role::UnattendedWrite => {
                     let writes = self

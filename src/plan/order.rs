@@ -52,19 +52,32 @@ impl<T> Order<T> {
         self.gates.keys().copied()
     }
 
-    /// When a lane's pause next ends.
+    /// When a lane is next to be looked at.
     pub(crate) fn next_retry(&self) -> Option<Instant> {
         self.resting.peek().map(|Reverse((until, _))| *until)
     }
 
+    /// Has a lane looked at again at `time`.
+    pub(crate) fn revisit(&mut self, scope: Scope, time: Instant) {
+        self.resting.push(Reverse((time, scope)));
+    }
+
+    /// Lets an awaited write go at once, with [`Claim::on`] its scope, if nothing is before it.
+    pub(crate) fn pass(&mut self, scope: Scope) -> bool {
+        if self.gates.contains_key(&scope.table) {
+            return false;
+        }
+        let lane = self.lanes.entry(scope).or_default();
+        let passes = lane.lets_pass(Role::AwaitedWrite) && lane.coordinator.is_none();
+        if passes {
+            lane.occupy(Role::AwaitedWrite);
+        }
+        passes
+    }
+
     /// Takes a call. It comes out of [`Self::advance`] when it may be sent.
     pub(crate) fn admit(&mut self, item: T, role: Role, scope: Scope) {
-        let claim = Claim {
-            scope,
-            epoch: None,
-            read_epoch: None,
-            coordinator: None,
-        };
+        let claim = Claim::on(scope);
         let entry = Entry { item, role, claim };
         let gate = match self.gates.get_mut(&scope.table) {
             Some(gate) => gate,
@@ -77,11 +90,13 @@ impl<T> Order<T> {
     }
 
     /// The calls that may be sent now, each write with its claim.
-    /// `run` says how many writes from the front of a lane can share one request.
+    /// `run` says how many writes from the front of a lane can share one request. A call that
+    /// `is_void` comes out, with no claim, as soon as it is at the front.
     pub(crate) fn advance(
         &mut self,
         now: Instant,
         run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
+        is_void: impl Fn(&T) -> bool,
     ) -> Vec<(T, Option<Claim>)> {
         while let Some(&Reverse((_, scope))) = self
             .resting
@@ -93,14 +108,17 @@ impl<T> Order<T> {
                 trouble.resumes.take_if(|resumes| *resumes <= now);
             }
         }
+        let mut void = Vec::new();
         for scope in self.stirred.drain(..) {
             let lane = self.lanes.get_mut(&scope).expect("a stirred lane stays");
             lane.is_stirred = false;
-            lane.advance(&run, &mut self.ready);
+            lane.advance(&run, &is_void, &mut self.ready, &mut void);
             if lane.is_unused() {
                 self.lanes.remove(&scope);
             }
         }
+        let void = self.forget(void);
+        self.ready.extend(void.into_iter().map(|item| (item, None)));
         std::mem::take(&mut self.ready)
     }
 
@@ -155,7 +173,7 @@ impl<T> Order<T> {
         let mut overdue = Vec::new();
         if let Some(until) = pause {
             lane.remove(|entry| is_overdue(&entry.item, since), &mut overdue);
-            self.resting.push(Reverse((until, scope)));
+            self.revisit(scope, until);
         }
         // After one write that is not retried, the next may well be stored.
         if pauses > 1 {

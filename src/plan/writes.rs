@@ -86,6 +86,10 @@ impl<C> Write<C> {
             weight: write.weight(values),
         })
     }
+
+    fn partition_and_kind(&self) -> ((i64, u64), bool, &C) {
+        (self.partition, self.is_counter, &self.class)
+    }
 }
 
 /// A batch, or one write as written.
@@ -221,12 +225,13 @@ pub(crate) fn plan_writes<C: Ord + Hash + Copy>(
             _ => plan.add(WriteRequest::default(), [index]),
         }
     }
-    let partition_of = |write: &Write<C>| (write.partition, write.is_counter, write.class);
-    shared.sort_by_key(|(_, write, _)| partition_of(write));
+    shared.sort_by_key(|&(_, write, _)| write.partition_and_kind());
 
     // The batch that more partitions may still join, for each class and layer.
     let mut open = HashMap::<(C, usize), usize>::default();
-    for partition in shared.chunk_by_mut(|a, b| partition_of(a.1) == partition_of(b.1)) {
+    for partition in
+        shared.chunk_by_mut(|a, b| a.1.partition_and_kind() == b.1.partition_and_kind())
+    {
         if partition.len() > 1 {
             let mut layers = Layers::default();
             partition

@@ -71,8 +71,7 @@ async fn concurrent_groups_and_lone_queries_share_requests() {
 async fn a_hot_key_is_read_once_for_everyone_queued() {
     let rig = Rig::new().await;
     let read = rig.prepare(READ, LONG).await;
-    let hold = Fault::DelayReply(Duration::from_secs(2));
-    rig.tap.fail_next(BOUND as usize, hold);
+    rig.tap.fail_next(BOUND as usize, Fault::HoldReply);
     let blockers = spawn_unfused(&rig.db, &read, vec![0; BOUND as usize]);
     eventually("the node is full", async || {
         rig.db.stats().in_flight == BOUND as u64
@@ -84,6 +83,7 @@ async fn a_hot_key_is_read_once_for_everyone_queued() {
         callers.push(spawn_lone(&rig.db, &read, 7));
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
+    rig.tap.release();
     assert_values([7; 20], answers(callers).await);
     blockers.await.unwrap();
     let sent = rig.tap.take_requests();
@@ -219,8 +219,8 @@ async fn queries_against_a_stalled_server_stay_within_the_bound_and_time_out() {
 async fn a_query_that_expires_in_the_queue_is_never_sent() {
     let rig = Rig::new().await;
     let write = rig.prepare(WRITE, SHORT).await;
-    let read = rig.prepare(READ, Duration::from_secs(2)).await;
-    rig.tap.fail_next(BOUND as usize, Fault::LoseRequest);
+    let read = rig.prepare(READ, LONG).await;
+    rig.tap.fail_next(BOUND as usize, Fault::HoldReply);
     let blockers = spawn_unfused(&rig.db, &read, vec![0; BOUND as usize]);
     eventually("the node is full", async || {
         rig.db.stats().in_flight == BOUND as u64
@@ -232,7 +232,7 @@ async fn a_query_that_expires_in_the_queue_is_never_sent() {
         (error.kind(), error.outcome()),
         (ErrorKind::Timeout, Outcome::NotApplied)
     );
-    assert!(!blockers.is_finished());
+    rig.tap.release();
     blockers.await.unwrap();
     assert_eq!(rig.read_well(READ, [1]).await.len(), BOUND as usize + 1);
 }
@@ -241,10 +241,10 @@ async fn a_query_that_expires_in_the_queue_is_never_sent() {
 async fn fused_reads_that_wait_for_room_are_not_sent_once_their_statement_rests() {
     let rig = Rig::new().await;
     let read = rig.prepare(READ, LONG).await;
-    let hold = Fault::DelayReply(Duration::from_secs(2));
+
     rig.tap.set_faults(move |sent| match is_fused(sent) {
         true => Some(Fault::Refuse(testkit::db_errors::read_timeout())),
-        false => (keys_of(sent) == [-1]).then(|| hold.clone()),
+        false => (keys_of(sent) == [-1]).then_some(Fault::HoldReply),
     });
     let blockers = spawn_unfused(&rig.db, &read, vec![-1; BOUND as usize - 1]);
     eventually("one slot is left", async || {
@@ -253,5 +253,24 @@ async fn fused_reads_that_wait_for_room_are_not_sent_once_their_statement_rests(
     .await;
     let sent = rig.read_well(&read, STORED).await;
     assert_eq!(sent.iter().filter(|sent| is_fused(sent)).count(), 1);
+    rig.tap.release();
+    blockers.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_slow_fused_read_leaves_its_room_to_its_single_reads() {
+    let rig = Rig::new().await;
+    let blocker = rig.prepare(READ, 4 * LONG).await;
+    let read = rig.prepare(READ, Duration::from_secs(6)).await;
+    rig.tap
+        .set_faults(|sent| (is_fused(sent) || keys_of(sent) == [-1]).then_some(Fault::HoldReply));
+    let blockers = spawn_unfused(&rig.db, &blocker, vec![-1; BOUND as usize - 1]);
+    eventually("one slot is left", async || {
+        rig.db.stats().in_flight == BOUND as u64 - 1
+    })
+    .await;
+    let sent = rig.read_well(&read, 1..4).await;
+    assert_eq!(sizes(&sent[BOUND as usize - 1..]), [3, 1, 1, 1]);
+    rig.tap.release();
     blockers.await.unwrap();
 }

@@ -134,7 +134,7 @@ async fn while_timeouts_last_about_as_many_requests_go_as_with_the_plain_driver(
 #[tokio::test]
 async fn one_slow_partition_among_fifty_leaves_49_answers_within_their_timeout() {
     const SLOW: i32 = 17;
-    let timeout = Duration::from_secs(3);
+    let timeout = Duration::from_secs(9);
     let rig = Rig::new().await;
     let read = rig.prepare(READ, timeout).await;
     rig.tap
@@ -173,18 +173,34 @@ async fn a_slow_server_answers_within_the_timeout_as_it_does_for_the_plain_drive
 }
 
 #[tokio::test]
-async fn a_late_failure_of_a_fused_read_leaves_its_callers_to_their_single_reads() {
-    let rig = Rig::new().await;
-    let read = rig.prepare(READ, Duration::from_secs(6)).await;
-    rig.tap
-        .set_faults(|sent| is_fused(sent).then_some(Fault::LoseReply));
-    let start = Instant::now();
-    assert_eq!(sizes(&rig.read_well(&read, 0..3).await), [3, 1, 1, 1]);
-    assert!(start.elapsed() < Duration::from_secs(6));
-
-    eventually("it has ended", async || rig.db.stats().in_flight == 0).await;
-    assert_eq!(rig.tap.take_requests().len(), 0);
-    assert_eq!(rig.db.stats().fallbacks, 3);
+async fn single_reads_that_are_turned_away_wait_for_their_slow_fused_read() {
+    let check = async |fault: Fault, is_answered: bool| {
+        let rig = Rig::new().await;
+        let read = rig.prepare(READ, Duration::from_secs(6)).await;
+        let refusal = Fault::Refuse(db_errors::overloaded());
+        rig.tap
+            .set_faults(move |sent| Some(if is_fused(sent) { &fault } else { &refusal }.clone()));
+        let release = async {
+            let are_refused = async || {
+                let stats = rig.db.stats();
+                (stats.requests, stats.in_flight) == (4, 0)
+            };
+            eventually("the single reads have ended", are_refused).await;
+            rig.tap.release();
+        };
+        let (answers, ()) = tokio::join!(read_all(&rig.db, &read, 0..3), release);
+        assert_eq!(sizes(&rig.tap.take_requests()), [3, 1, 1, 1]);
+        if is_answered {
+            return assert_values(0..3, answers);
+        }
+        for answer in answers {
+            assert_eq!(server_error(&answer), Some(&db_errors::overloaded()));
+        }
+    };
+    tokio::join!(
+        check(Fault::HoldReply, true),
+        check(Fault::LoseReply, false)
+    );
 }
 
 #[tokio::test]

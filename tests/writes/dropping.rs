@@ -1,9 +1,10 @@
 //! An awaited write that was polled and then dropped is still sent, before any later call.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{join_all, ready};
+use futures::{FutureExt, poll};
 use query_group::{QueryGroup, grouped};
 use scylla::statement::batch::{Batch, BatchType};
 use testkit::Kind::UnloggedBatch;
@@ -118,4 +119,60 @@ async fn a_dropped_write_that_fails_is_logged_and_not_retried() {
         (None, singles(2), vec![])
     );
     assert!(logs::take().contains("a dropped write failed"));
+}
+
+/// Or, once callers give up on a busy partition, it would store one write in each round trip.
+#[tokio::test]
+async fn later_calls_wait_for_a_dropped_write_and_not_for_its_neighbours() {
+    let bed = Bed::new(&[SET, GET]).await;
+    // A paused clock stands still while a blocking task runs, so no wait below is ended by a timer.
+    let (done, wait) = std::sync::mpsc::channel::<()>();
+    let _holds_clock =
+        tokio::task::spawn_blocking(move || wait.recv_timeout(Duration::from_secs(60)));
+    tokio::time::pause();
+    let start = tokio::time::Instant::now();
+
+    let mut hold = Some(Fault::HoldReply);
+    bed.tap
+        .set_faults(move |sent| hold.take_if(|_| sent.text() == SET));
+    let mut neighbour = pin!(bed.db.query(SET, (1, bed.k, 0)));
+    assert!(poll!(&mut neighbour).is_pending());
+    assert_eq!(bed.get(1).await, None);
+    for c in 1..4 {
+        abandon(bed.db.query(SET, (9, bed.k, c)), false).await;
+        bed.db.query(SET, (2, bed.k, c)).await.unwrap();
+        assert_eq!(bed.get(c).await, Some(2));
+    }
+    bed.tap.release();
+    neighbour.await.unwrap();
+    assert_eq!((start.elapsed(), bed.sent()), (Duration::ZERO, singles(11)));
+    drop(done);
+}
+
+#[tokio::test]
+async fn a_dropped_write_that_is_not_answered_holds_up_close_but_soon_no_query() {
+    const ANYWHERE: &str = "SELECT a FROM t WHERE k IN (?, -1)";
+    let bed = Bed::new(&[SET, GET, ANYWHERE]).await;
+    bed.tap.fail_next(1, Fault::HoldReply);
+    abandon(bed.db.query(SET, (9, bed.k, 1)), false).await;
+    let queries = async {
+        tokio::join!(
+            bed.get(1),
+            bed.db.query(ANYWHERE, (bed.k,)),
+            bed.db.query(SET, (2, bed.k, 2))
+        )
+    };
+    let mut closed = pin!(bed.db.close(Duration::MAX));
+    let (own, anywhere, write) = tokio::select! {
+        _ = &mut closed => panic!("the write has not ended"),
+        answers = queries => answers,
+    };
+    assert_eq!(
+        (own, anywhere.is_ok(), write.is_ok()),
+        (Some(9), true, true)
+    );
+    assert!(poll!(&mut closed).is_pending());
+    bed.tap.release();
+    closed.await.unwrap();
+    assert_eq!(bed.sent(), singles(4));
 }

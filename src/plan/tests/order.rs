@@ -12,6 +12,7 @@ struct Lanes {
     order: Order<char>,
     now: Instant,
     sent: Vec<(char, Claim)>,
+    void: &'static str,
 }
 
 impl Lanes {
@@ -20,6 +21,7 @@ impl Lanes {
             order: Order::default(),
             now: Instant::now(),
             sent: Vec::new(),
+            void: "",
         };
         for &(call, role, token) in calls {
             lanes.admit(call, role, token);
@@ -33,10 +35,14 @@ impl Lanes {
 
     /// What may go now, sorted.
     fn go(&mut self) -> String {
-        let ready = self.order.advance(self.now, |run| {
-            let first = run.next();
-            1 + run.take_while(|&call| Some(call) == first).count()
-        });
+        let ready = self.order.advance(
+            self.now,
+            |run| {
+                let first = run.next();
+                1 + run.take_while(|&call| Some(call) == first).count()
+            },
+            |&call| self.void.contains(call),
+        );
         let mut calls: Vec<_> = ready.iter().map(|&(call, _)| call).collect();
         let claims = ready
             .into_iter()
@@ -281,5 +287,26 @@ fn removing_a_write_frees_what_waited_for_it() {
     assert_eq!(lanes.go(), "a");
     assert_eq!(lanes.order.remove(|&call| call == 'B'), ['B']);
     assert_eq!(lanes.go(), "rt");
+    assert!(lanes.order.is_clear());
+}
+
+#[test]
+fn a_void_call_stops_holding_its_lane_and_its_table() {
+    let mut lanes = Lanes::new(&[
+        ('a', AwaitedWrite, Some(1)),
+        ('F', UnattendedWrite, Some(1)),
+        ('b', AwaitedWrite, Some(1)),
+        ('t', Read, TABLE),
+    ]);
+    assert_eq!(lanes.go(), "a");
+    let scope = Scope {
+        table: 1,
+        token: Some(1),
+    };
+    lanes
+        .order
+        .revisit(scope, lanes.now + Duration::from_secs(1));
+    lanes.void = "F";
+    assert_eq!(lanes.end_pause(), "Fbt");
     assert!(lanes.order.is_clear());
 }

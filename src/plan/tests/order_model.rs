@@ -157,7 +157,7 @@ impl Model {
     fn advance(&mut self, longest_run: usize) {
         let ready = self
             .order
-            .advance(self.now, |run| run.take(longest_run).count());
+            .advance(self.now, |run| run.take(longest_run).count(), |_| false);
         let first_request = self.requests.len();
         for (id, claim) in ready {
             let Call { role, scope, .. } = self.calls[id];

@@ -176,6 +176,14 @@ impl Connection {
                         let _ = driver.send(frame);
                     });
                 }
+                Some(Fault::HoldReply) => {
+                    let (driver, mut is_released) =
+                        (driver.clone(), self.state.lock().is_released.subscribe());
+                    tokio::spawn(async move {
+                        let _ = is_released.wait_for(|&is_released| is_released).await;
+                        let _ = driver.send(frame);
+                    });
+                }
                 // The forged error comes first, and is held until the server has answered.
                 Some(Fault::FailApplied(_)) if awaited.forged.is_none() => {
                     let stream = frame.stream();

@@ -26,6 +26,8 @@ pub enum Fault {
     DisconnectApplied,
     /// It is applied, and the reply comes this much later.
     DelayReply(Duration),
+    /// It is applied, and the reply waits for [`Tap::release`](crate::Tap::release).
+    HoldReply,
 }
 
 /// A proxy rule sees only bytes, so a frame picked for a fault gets that rule's mark at its end.
@@ -89,6 +91,8 @@ fn reaction(fault: &Fault) -> Option<RequestReaction> {
             ..RequestReaction::forge_with_error(error.clone())
         },
         // The proxy cannot tell which request a reply answers, so the recorder does these.
-        Fault::LoseReply | Fault::DisconnectApplied | Fault::DelayReply(_) => return None,
+        Fault::LoseReply | Fault::DisconnectApplied | Fault::DelayReply(_) | Fault::HoldReply => {
+            return None;
+        }
     })
 }

@@ -16,6 +16,7 @@ use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
 use scylla_proxy::{Node, Proxy, ShardAwareness, TransportFactory};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::fault::Fault;
@@ -34,6 +35,7 @@ struct State {
     texts: sent::Texts,
     pick_fault: PickFault,
     rules: Vec<fault::Rules>,
+    is_released: watch::Sender<bool>,
 }
 
 /// Records what its sessions send, and makes chosen requests fail. Dropping it closes their connections.
@@ -64,6 +66,7 @@ impl Tap {
             texts: sent::Texts::new(),
             pick_fault: Box::new(|_| None),
             rules: Vec::new(),
+            is_released: watch::Sender::new(false),
         }));
         let (mut links, mut fronts, mut recorders) = (Vec::new(), Vec::new(), JoinSet::new());
         for (node, &real) in server.addresses.iter().enumerate() {
@@ -116,6 +119,11 @@ impl Tap {
     pub fn fail_next(&self, times: usize, fault: Fault) {
         let mut faults = std::iter::repeat_n(fault, times);
         self.set_faults(move |sent| (sent.kind != Kind::Prepare).then(|| faults.next())?);
+    }
+
+    /// Lets go of the replies that [`Fault::HoldReply`] holds, now and from now on.
+    pub fn release(&self) {
+        self.state.lock().is_released.send_replace(true);
     }
 
     /// Ends all faults.
