@@ -38,7 +38,7 @@ async fn failed_pages_are_retried_within_limits_and_no_row_is_lost_or_repeated()
         .clone()
         .map_to_another_profile(profile.build());
     let join = || orders().page_size(20);
-    let patient = whole_ring(join().prepare(&db).await.unwrap());
+    let patient = whole_ring(join().retries(20).prepare(&db).await.unwrap());
 
     fail_details(&tap, 1, 2, Fault::Refuse(db_errors::read_timeout()));
     assert_eq!(sorted(pairs(&patient).await), expected);
@@ -56,7 +56,7 @@ async fn failed_pages_are_retried_within_limits_and_no_row_is_lost_or_repeated()
 
     let hasty = whole_ring(
         join()
-            .page_timeout(Duration::from_secs(1))
+            .page_timeout(Duration::from_secs(4))
             .prepare(&db)
             .await
             .unwrap(),

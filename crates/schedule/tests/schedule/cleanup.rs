@@ -1,11 +1,13 @@
 //! What is removed after the retention, and what is not.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 use query_group_schedule::{Status, When};
 use scylla::value::CqlTimestamp;
+use testkit::{Fault, db_errors};
 use uuid::Uuid;
 
 use crate::support::*;
@@ -28,12 +30,13 @@ async fn delivered_tasks_are_kept_for_the_retention_and_then_leave_no_row() {
     let handler = log.handler(move |to| to == "flaky" && fail_next.swap(false, SeqCst));
     let retention = 2 * SECOND;
     let runner = site.schedule.runner().retention(retention);
-    let running = Running::start(runner.backoff(Duration::ZERO, SECOND), handler);
+
     for (id, destination) in [("plain", "a"), ("again", "a"), ("retried", "flaky")] {
         site.add(id, destination, now()).await;
     }
     let retried = version_of(&site, "retried").await;
-    site.until_delivered("again").await;
+    let running = Running::start(runner.backoff(Duration::ZERO, SECOND), handler);
+    until(async || !log.of("again").is_empty()).await;
     site.add("again", "a", When::after(HOUR)).await;
 
     for id in ["plain", "retried"] {
@@ -102,7 +105,8 @@ async fn parked_entries_of_many_buckets_do_not_pile_up_in_one_partition() {
     type Entry<'a> = (CqlTimestamp, Uuid, CqlTimestamp, i32, &'a str);
     let entries = Vec::from_iter(rows.rows::<Entry>().unwrap().map(Result::unwrap));
     let (hour, parked_in) = (HOUR.as_millis() as i64, entries[0].0.0);
-    for (n, (bucket, version, due, step, id)) in (0..).zip(entries) {
+    let buckets = BTreeSet::from_iter(entries.iter().map(|entry| entry.0.0));
+    for (n, (_, version, due, step, id)) in (0..).zip(entries) {
         let old = CqlTimestamp(match n {
             0..1500 => parked_in - 8 * hour + n / 1024,
             _ => parked_in - 9 * hour,
@@ -111,9 +115,27 @@ async fn parked_entries_of_many_buckets_do_not_pile_up_in_one_partition() {
             .fire(write, (&site.name, old, version, due, step, id))
             .await
             .unwrap();
-        site.db.fire(delete, (&site.name, bucket)).await.unwrap();
+    }
+    for bucket in buckets {
+        site.db
+            .fire(delete, (&site.name, CqlTimestamp(bucket)))
+            .await
+            .unwrap();
     }
     site.db.wait_fired().await.unwrap();
+    assert_eq!(site.parked().await.len(), TASKS);
+
+    // The first runner carries a part, and stops before it can remove it.
+    let (tap, schedule) = site.tapped().await;
+    let refusal = Fault::Refuse(db_errors::overloaded());
+    tap.set_faults(move |sent| {
+        let is_removal =
+            sent.text().starts_with("DELETE") && sent.text().contains("schedule_parked");
+        is_removal.then(|| refusal.clone())
+    });
+    let (interrupted, _) = Running::logged(schedule.runner().retention(Duration::ZERO));
+    until(async || interrupted.stats().errors > 0).await;
+    interrupted.stop().await;
     assert_eq!(site.parked().await.len(), TASKS);
 
     let (running, _) = Running::logged(site.schedule.runner().retention(Duration::ZERO));

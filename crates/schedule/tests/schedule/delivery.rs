@@ -13,8 +13,7 @@ use crate::support::*;
 #[tokio::test]
 async fn tasks_arrive_once_and_never_early_unless_cancelled_or_moved() {
     let site = Site::new().await;
-    let (running, log) = Running::logged(site.schedule.runner());
-    site.add("overdue", "a", When::at(UNIX_EPOCH)).await;
+
     let start = SystemTime::now() + 2 * SECOND;
     for id in ["cancelled", "moved", "replaced"] {
         site.add(id, "a", When::at(start)).await;
@@ -23,6 +22,8 @@ async fn tasks_arrive_once_and_never_early_unless_cancelled_or_moved() {
     let later = |task: &mut Task| task.when = When::at(start + SECOND);
     site.schedule.change("moved", later).await.unwrap();
     site.add("replaced", "b", When::at(start)).await;
+    let (running, log) = Running::logged(site.schedule.runner());
+    site.add("overdue", "a", When::at(UNIX_EPOCH)).await;
     let spread = |n| task(&format!("t{n}"), "a", When::at(start + n * SECOND / 111));
     add_all(&site.schedule, (0..100).map(spread)).await;
 

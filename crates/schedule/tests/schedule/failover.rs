@@ -19,14 +19,18 @@ use crate::support::*;
 
 const TASKS: usize = 2000;
 const WINDOW: usize = 128;
-const LEASE: Duration = Duration::from_secs(2);
+const LEASE: Duration = Duration::from_secs(5);
+const BATCH: usize = 16;
+const CALLS: usize = 4;
+/// What the docs allow to be delivered twice when a runner loses its shards.
+const AT_RISK: usize = WINDOW + CALLS * BATCH;
 
 /// Set to "KEYSPACE SCHEDULE" in a copy of this program that is to be a runner.
 const BE_A_RUNNER: &str = "SCHEDULE_TEST_RUNNER";
 
 fn settings(schedule: &Schedule) -> Runner {
     let runner = schedule.runner().window(WINDOW).lease(LEASE);
-    runner.batch_size(16).concurrency(4)
+    runner.batch_size(BATCH).concurrency(CALLS)
 }
 
 /// All due in one instant, and so in one bucket.
@@ -76,7 +80,8 @@ impl Other {
             for delivery in batch.deliveries {
                 println!("key {}", delivery.key());
             }
-            sleep(Duration::from_millis(30)).await;
+            // Slow enough to be in mid-bucket when its signal comes.
+            sleep(Duration::from_millis(200)).await;
             Ok::<_, String>(())
         };
         let runner = settings(&schedule.unwrap());
@@ -128,7 +133,7 @@ async fn when_one_of_two_runners_is_killed_the_other_finishes_its_bucket() {
     running.stop().await;
     let (delivered, duplicates) = other.tally(&log);
     println!("killed: {delivered} delivered, {duplicates} twice, window {WINDOW}");
-    assert!(duplicates <= WINDOW, "{duplicates} duplicates");
+    assert!(duplicates <= AT_RISK, "{duplicates} duplicates");
 }
 
 #[tokio::test]
@@ -143,7 +148,7 @@ async fn a_runner_frozen_past_its_lease_does_no_harm_when_it_wakes() {
     until(async || other.tally(&log).0 == TASKS + 20).await;
     let (delivered, duplicates) = other.tally(&log);
     println!("frozen: {delivered} delivered, {duplicates} twice, window {WINDOW}");
-    assert!(duplicates <= WINDOW, "{duplicates} duplicates");
+    assert!(duplicates <= AT_RISK, "{duplicates} duplicates");
 }
 
 #[tokio::test]

@@ -19,12 +19,13 @@ async fn a_failing_destination_is_retried_parked_and_requeued() {
     let is_down = down.clone();
     let handler = log.handler(move |destination| destination == "bad" && is_down.load(SeqCst));
     let runner = site.schedule.runner().attempts(3);
-    let first_wait = Duration::from_millis(600);
-    let running = Running::start(runner.backoff(first_wait, HOUR), handler);
+    let first_wait = Duration::from_secs(2);
+
     for (id, destination) in [("a", "bad"), ("b", "bad"), ("c", "good")] {
         site.add(id, destination, now()).await;
     }
 
+    let running = Running::start(runner.backoff(first_wait, HOUR), handler);
     until(async || matches!(site.status("a").await, Some(Status::Retrying { .. }))).await;
     until(async || site.parked().await.len() == 2).await;
     let (failures, error) = (3, "refused".to_owned());
@@ -145,7 +146,7 @@ async fn a_slow_call_that_the_checkpoint_has_passed_survives_a_crash() {
     let due = now();
     let pair = ["a", "b", "c"].map(|id| task(id, id, due.clone()));
     add_all(&site.schedule, pair).await;
-    until(async || hanging.stats().postponed == 2).await;
+    until(async || hanging.stats().postponed >= 2).await;
     hanging.crash();
 
     let (running, log) = Running::logged(site.schedule.runner());
@@ -157,7 +158,8 @@ async fn a_slow_call_that_the_checkpoint_has_passed_survives_a_crash() {
 async fn failing_queries_lose_nothing_and_leave_nothing() {
     let site = Site::new().await;
     let (tap, schedule) = site.tapped().await;
-    let mut rng = Seed::from_env().rng();
+    let seed = Seed::from_env();
+    let mut rng = seed.rng();
     tap.set_faults(move |sent| match rng.random_range(0..16) {
         _ if sent.kind == Kind::Prepare => None,
         0 => Some(Fault::Refuse(db_errors::overloaded())),

@@ -65,13 +65,16 @@ async fn format_1_is_read_and_a_newer_format_is_refused() {
     let (log, runner) = (Log::default(), schedule.runner());
     let runner = runner.retention(Duration::ZERO).lease(2 * SECOND);
     let upgrade = async {
-        until(async || log.len() >= 4 && status("delivered").await.is_none()).await;
+        until(async || log.distinct() >= 4 && status("delivered").await.is_none()).await;
         assert!(matches!(status("far").await, Some(Status::Pending { .. })));
         let upgrade = "UPDATE schedule_catalog SET format = 2 WHERE catalog = 0";
         db.query(upgrade, ()).await.unwrap();
     };
     let (ran, ()) = tokio::join!(runner.run(log.handler(|_| false), pending::<()>()), upgrade);
-    assert_eq!(log.ids(), ["daily", "moved", "parked", "retrying"]);
+    // The daily task may come round again.
+    let mut ids = log.ids();
+    ids.dedup();
+    assert_eq!(ids, ["daily", "moved", "parked", "retrying"]);
     assert!(
         log.all()
             .iter()

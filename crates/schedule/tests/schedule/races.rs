@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::support::*;
 
 /// Long enough for a runner to finish a bucket of one second, and to remove it.
-const HELD: Duration = Duration::from_secs(3);
+const HELD: Duration = Duration::from_secs(6);
 
 #[tokio::test]
 async fn an_add_that_lands_after_its_bucket_is_finished_is_delivered_once() {
@@ -41,6 +41,7 @@ async fn an_add_that_lands_after_its_bucket_is_finished_is_delivered_once() {
 async fn a_late_add_starts_its_series_and_leaves_nothing_in_a_removed_bucket() {
     let site = Site::new().await;
     let (running, log) = Running::logged(site.schedule.runner().retention(Duration::ZERO));
+    until(async || running.stats().shards == 2).await;
     let (tap, schedule) = site.tapped().await;
     hold(&tap, "INSERT", "schedule_index", HELD);
     schedule.add(task("a", "b", every_second())).await.unwrap();

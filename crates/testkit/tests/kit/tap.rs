@@ -55,7 +55,7 @@ async fn each_fault_is_applied_or_not_as_it_says() {
     let (tap, direct) = (keyspace.tap().await, keyspace.session().await);
     let session = tap.session().await;
     let insert = session.prepare(INSERT).await.unwrap();
-    let delay = Duration::from_millis(100);
+    let delay = Duration::from_millis(500);
     let cases = [
         (Fault::Refuse(db_errors::overloaded()), false, false),
         (Fault::LoseRequest, false, false),
