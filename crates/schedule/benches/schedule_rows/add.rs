@@ -39,8 +39,8 @@ impl ByDriver {
                     VALUES (?, ?, ?, ?, ?, ?)";
         let task = "UPDATE schedule_tasks USING TIMESTAMP ? SET task = ?, copies = copies + ? \
                     WHERE schedule = ? AND id = ?";
-        let listed =
-            "SELECT task.version, copies FROM schedule_tasks WHERE schedule = ? AND id = ?";
+        let listed = "SELECT task.version, writetime(task), copies FROM schedule_tasks \
+                      WHERE schedule = ? AND id = ?";
         let copy = "UPDATE schedule_index USING TIMESTAMP ? SET copy = ? \
                     WHERE schedule = ? AND shard = ? AND bucket = ? AND at = ? AND tag = ?";
         let marks = "SELECT closed, done, swept, reviewed FROM schedule_shards \
@@ -81,7 +81,7 @@ impl ByDriver {
         );
         assert_eq!(marks.unwrap().into_rows_result().unwrap().rows_num(), 0);
         let listed = listed.unwrap().into_rows_result().unwrap().single_row();
-        assert_eq!(listed.ok(), Some((version, vec![(at, version)])));
+        assert_eq!(listed.ok(), Some((version, written, vec![(at, version)])));
         let copy = TaskCopy {
             due: at,
             written,

@@ -19,7 +19,7 @@ const SCHEMA: &str = include_str!("schema.cql");
 #[derive(Debug)]
 pub(crate) struct Catalog {
     pub(super) db: Client,
-    keyspace: String,
+    pub(super) keyspace: String,
     consistency: (Consistency, SerialConsistency),
 }
 

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
-use super::{Position, Record, Result, Row, Store, is_change};
+use super::{Found, Position, Record, Result, Row, Store, is_change};
 use crate::time::Millis;
 
 /// Larger payloads would swell the index, and the runner's pages of it.
@@ -67,16 +67,18 @@ impl Row {
 
 impl Store {
     /// Follows the write of a task's `row`: withdraws the copies of other versions, and makes its own.
-    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<()> {
+    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<Found> {
         let (own, Row { record, written }) = (row.place_of_copy(), row);
-        let (current, others) = self.listed_copies(id, Some(record.version)).await?;
+        let (found, others) = self
+            .listed_copies(id, Some((record.version, written)))
+            .await?;
         if !others.is_empty() {
             self.withdraw(&others).await?;
             // Only older versions: one that tied with this may have won, and may not have been seen.
             self.write(&self.cql.unlist_copies, (written - 1, &self.name, id))
                 .await?;
         }
-        if let Some(place) = own.filter(|_| current == Some(record.version)) {
+        if let Some(place) = own.filter(|_| found == Found::Own) {
             let copy = TaskCopy {
                 due: record.due,
                 written,
@@ -86,7 +88,7 @@ impl Store {
             // The task is stored either way. Without a copy, the runner reads its row.
             let _ = self.write_copy(place, copy, COPIED).await;
         }
-        Ok(())
+        Ok(found)
     }
 
     /// The task, if it is still at `version`, for a hint that has no copy.
@@ -98,35 +100,40 @@ impl Store {
             .db
             .query(&self.cql.read_task_and_copies, (&self.name, id))
             .await?;
-        let (record, written, listed): (Option<Record>, Option<_>, _) =
-            rows.maybe_first_row()?.unwrap_or_default();
-        let Some((record, written)) = record.filter(|it| it.version == version).zip(written) else {
-            return Ok(None);
-        };
+        let (record, written, listed) = rows.maybe_first_row()?.unwrap_or_default();
+        let row = Row::of(record, written).filter(|row| row.record.version == version);
         let others = other_places(listed, Some(version));
-        if !others.is_empty() {
+        if row.is_some() && !others.is_empty() {
             Box::pin(self.withdraw(&others)).await?;
         }
-        Ok(Some(Row { record, written }))
+        Ok(row)
     }
 
     /// Follows the removal of a task.
-    pub(super) async fn withdraw_copies(&self, id: &str) -> Result<()> {
-        self.withdraw(&self.listed_copies(id, None).await?.1).await
+    pub(super) async fn withdraw_copies(&self, id: &str) -> Result<Found> {
+        let (found, places) = self.listed_copies(id, None).await?;
+        self.withdraw(&places).await?;
+        Ok(found)
     }
 
-    /// The task's version, and the listed places of versions other than `own`.
+    /// What the row holds, given the writer's `own` version and timestamp, and the listed places of other versions.
     async fn listed_copies(
         &self,
         id: &str,
-        own: Option<Uuid>,
-    ) -> Result<(Option<Uuid>, Vec<Position>)> {
+        own: Option<(Uuid, i64)>,
+    ) -> Result<(Found, Vec<Position>)> {
         let rows = self
             .db
             .query(&self.cql.read_copies, (&self.name, id))
             .await?;
-        let (version, listed): (_, Vec<_>) = rows.maybe_first_row()?.unwrap_or_default();
-        Ok((version, other_places(listed, own)))
+        let (version, written, listed): (Option<_>, _, _) =
+            rows.maybe_first_row()?.unwrap_or_default();
+        let found = match version.zip(written) {
+            None => Found::Nothing,
+            current if current == own => Found::Own,
+            Some((_, written)) => Found::Other(written),
+        };
+        Ok((found, other_places(listed, own.map(|(version, _)| version))))
     }
 
     async fn withdraw(&self, places: &[Position]) -> Result<()> {

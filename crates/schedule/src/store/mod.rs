@@ -13,6 +13,7 @@ mod index;
 mod parked;
 mod receipts;
 mod shards;
+mod stamps;
 mod statements;
 mod tasks;
 
@@ -33,8 +34,9 @@ pub(crate) use self::index::{Copies, Hint, Position};
 pub(crate) use self::parked::ParkedEntry;
 pub(crate) use self::receipts::Receipt;
 pub(crate) use self::shards::{Mark, Marks};
+pub(crate) use self::stamps::{change_after, is_change};
 use self::statements::Statements;
-pub(crate) use self::tasks::{Record, Row, change_after, is_change, next_timestamp};
+pub(crate) use self::tasks::{Found, Record, Row};
 use crate::time::Millis;
 
 type Result<T, E = query_group::Error> = std::result::Result<T, E>;

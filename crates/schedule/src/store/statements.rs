@@ -30,7 +30,8 @@ statements! {
     clear_task: "DELETE task FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
     delete_task: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
 
-    read_copies: "SELECT task.version, copies FROM {ks}.schedule_tasks WHERE {task}",
+    read_copies: "SELECT task.version, writetime(task), copies FROM {ks}.schedule_tasks \
+        WHERE {task}",
     read_task_and_copies: "SELECT task, writetime(task), copies FROM {ks}.schedule_tasks \
         WHERE {task}",
     unlist_copies: "DELETE copies FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",

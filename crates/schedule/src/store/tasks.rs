@@ -1,7 +1,7 @@
 //! Task rows: one partition for each id.
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
@@ -71,35 +71,29 @@ pub(crate) struct Row {
     pub(crate) written: i64,
 }
 
-/// Rising and even: odd timestamps are those of `change`.
-///
-/// Calls in turn go to different coordinators, whose clocks count milliseconds and disagree, so
-/// their timestamps could put a `cancel` after the `add` that followed it.
-pub(crate) fn next_timestamp() -> i64 {
-    static LAST: Mutex<i64> = Mutex::new(0);
-    let now = chrono::Utc::now().timestamp_micros();
-    let mut last = LAST.lock();
-    *last = (now & !1).max(*last + 2);
-    *last
+impl Row {
+    pub(super) fn of(record: Option<Record>, written: Option<i64>) -> Option<Self> {
+        Some(Self {
+            record: record?,
+            written: written?,
+        })
+    }
 }
 
-/// The timestamp of a `change` of the version `written`. It loses to every write made since.
-pub(crate) fn change_after(written: i64) -> i64 {
-    (written + 1) | 1
-}
-
-/// Two changes of one version share their timestamp.
-pub(crate) fn is_change(written: i64) -> bool {
-    written % 2 == 1
+/// What a writer finds in a task's row after its write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Found {
+    Own,
+    /// Another version, with this timestamp.
+    Other(i64),
+    Nothing,
 }
 
 impl Store {
     pub(crate) async fn task(&self, id: &str) -> Result<Option<Row>> {
         let rows = self.db.query(&self.cql.read_task, (&self.name, id)).await?;
-        let (record, written): (Option<_>, _) = rows.maybe_first_row()?.unwrap_or_default();
-        Ok(record
-            .zip(written)
-            .map(|(record, written)| Row { record, written }))
+        let (record, written) = rows.maybe_first_row()?.unwrap_or_default();
+        Ok(Row::of(record, written))
     }
 
     /// The task, if it is still at `version`.
@@ -115,13 +109,14 @@ impl Store {
         self.write(&self.cql.write_task, values).await
     }
 
-    pub(crate) async fn cancel_task(&self, id: &str) -> Result<()> {
-        let at = next_timestamp();
+    /// Spares, and finds, a task that was written after the timestamp `at`.
+    pub(crate) async fn cancel_task(&self, id: &str, at: i64) -> Result<Found> {
         // The list of copies goes last, so that a cancel that fails can be repeated.
         self.write(&self.cql.clear_task, (at, &self.name, id))
             .await?;
-        self.withdraw_copies(id).await?;
-        self.delete_task(id, at).await
+        let found = self.withdraw_copies(id).await?;
+        self.delete_task(id, at).await?;
+        Ok(found)
     }
 
     /// Spares a task that was written after the timestamp `at`.

@@ -17,17 +17,6 @@ use crate::support::*;
 /// Too large to be copied.
 const LARGE: usize = 1025;
 
-/// The id and destination of each delivery, once a runner has caught up.
-async fn delivered(site: &Site) -> Vec<(String, String)> {
-    let (running, log) = Running::logged(site.schedule.runner());
-    site.until_done(SystemTime::now() + SECOND).await;
-    running.stop().await;
-    let all = log.all().into_iter();
-    let mut all = Vec::from_iter(all.map(|seen| (seen.delivery.id, seen.destination)));
-    all.sort();
-    all
-}
-
 #[tokio::test]
 async fn only_a_large_task_is_read_from_its_row() {
     let site = Site::new().await;
@@ -81,7 +70,7 @@ async fn an_add_that_is_overtaken_at_any_step_is_not_delivered() {
         .map(|(n, step)| race(format!("c{n}"), step, true));
     join_all(replaced.chain(cancelled)).await;
     let expected = ["r0", "r1", "r2"].map(|id| (id.to_owned(), "second".to_owned()));
-    assert_eq!(delivered(&site).await, expected);
+    assert_eq!(site.delivered().await, expected);
 }
 
 #[tokio::test]
@@ -99,7 +88,7 @@ async fn a_call_that_fails_before_it_withdraws_a_copy_can_be_repeated() {
     assert_eq!(site.status("b").await, None);
     tap.clear_faults();
     assert_eq!(calls().await, (true, true));
-    assert_eq!(delivered(&site).await, [("a".into(), "new".into())]);
+    assert_eq!(site.delivered().await, [("a".into(), "new".into())]);
     assert_eq!(site.rows_in("schedule_tasks").await, 1);
 }
 
@@ -107,7 +96,7 @@ async fn a_call_that_fails_before_it_withdraws_a_copy_can_be_repeated() {
 async fn a_runner_withdraws_the_copy_that_a_failed_call_left() {
     let site = Site::new().await;
     let (tap, schedule) = site.tapped().await;
-    let later = When::after(4 * SECOND);
+    let later = When::after(10 * SECOND);
     add_all(
         &schedule,
         ["a", "b", "c"].map(|id| task(id, "old", later.clone())),
@@ -126,7 +115,7 @@ async fn a_runner_withdraws_the_copy_that_a_failed_call_left() {
     );
 
     let (running, log) = Running::logged(site.schedule.runner().retention(Duration::ZERO));
-    site.until_done(SystemTime::now() + 4 * SECOND).await;
+    site.until_done(SystemTime::now() + 10 * SECOND).await;
     running.stop().await;
     assert_eq!((log.of("a").len(), log.of("b").len()), (1, 1));
     assert!(log.all().iter().all(|seen| seen.destination == "new"));
@@ -140,7 +129,7 @@ async fn a_series_and_a_single_task_replace_each_other() {
         .await;
     site.add("b", "series", every_second()).await;
     site.add("b", "single", now()).await;
-    assert_eq!(delivered(&site).await, [("b".into(), "single".into())]);
+    assert_eq!(site.delivered().await, [("b".into(), "single".into())]);
 }
 
 #[tokio::test]
@@ -223,5 +212,5 @@ async fn after_any_concurrent_calls_exactly_what_is_stored_is_delivered() {
         stored.extend(task.map(|stored| (stored.task.id, stored.task.destination)));
     }
     assert!((ids.len() / 4..ids.len()).contains(&stored.len()));
-    assert_eq!(delivered(&site).await, Vec::from_iter(stored));
+    assert_eq!(site.delivered().await, Vec::from_iter(stored));
 }

@@ -7,5 +7,6 @@ mod failover;
 mod failures;
 mod format;
 mod races;
+mod skew;
 mod support;
 mod tasks;

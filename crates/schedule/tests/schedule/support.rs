@@ -102,14 +102,29 @@ impl Site {
     /// Waits until every shard has been dealt with up to `time`.
     pub(crate) async fn until_done(&self, time: SystemTime) {
         let time = time.duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+        let layout = "SELECT shards FROM schedule_catalog WHERE catalog = 0 AND schedule = ?";
+        let layout = self.db.query(layout, (&self.name,)).await.unwrap();
+        let (shards,): (i32,) = layout.single_row().unwrap();
         let read = "SELECT done FROM schedule_shards WHERE schedule = ? ALLOW FILTERING";
         until(async || {
             let rows = self.db.query(read, (&self.name,)).await.unwrap();
             let marks = rows.rows::<(Option<(CqlTimestamp, uuid::Uuid)>,)>();
             let mut marks = marks.unwrap().map(|mark| mark.unwrap().0);
-            rows.rows_num() > 0 && marks.all(|mark| mark.is_some_and(|(at, _)| at.0 > time))
+            rows.rows_num() == shards as usize
+                && marks.all(|mark| mark.is_some_and(|(at, _)| at.0 > time))
         })
         .await;
+    }
+
+    /// The id and destination of each delivery, once a runner has caught up.
+    pub(crate) async fn delivered(&self) -> Vec<(String, String)> {
+        let (running, log) = Running::logged(self.schedule.runner());
+        self.until_done(SystemTime::now() + SECOND).await;
+        running.stop().await;
+        let all = log.all().into_iter();
+        let mut all = Vec::from_iter(all.map(|seen| (seen.delivery.id, seen.destination)));
+        all.sort();
+        all
     }
 
     /// How many rows of `table` are this schedule's.
