@@ -51,10 +51,6 @@ pub enum Error {
         supported: i32,
     },
 
-    /// The task was cancelled or removed by a process whose clock is more than a minute ahead of this one's.
-    #[error("the task was removed at a time more than a minute ahead of this machine's clock")]
-    ClockBehind,
-
     /// A query failed. The call may have taken effect wholly or in part, and is safe to repeat.
     #[error(transparent)]
     Query(#[from] query_group::Error),

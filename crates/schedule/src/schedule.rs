@@ -7,15 +7,19 @@ use futures::{TryFutureExt, try_join};
 use query_group::Client;
 
 use crate::error::require;
-use crate::store::{Found, Hint, Phase, Position, Record, Row, Store, change_after, new_tag};
+use crate::store::{Hint, Phase, Position, Record, Row, Stamp, Store, change_after, new_tag};
 use crate::task::check_name;
 use crate::time::Millis;
 use crate::{Error, Runner, ScheduleBuilder, Status, Stored, Task};
 
 /// A task this far ahead has not been touched by any runner with a working clock.
 const SURELY_PENDING: Duration = Duration::from_secs(60);
-/// How much further ahead each try of an `add` is stamped, in milliseconds, while a removal hides it.
-const LEADS: [i64; 7] = [16, 64, 256, 1_024, 4_096, 16_384, 65_536];
+
+/// Where a write of a task gets its timestamp.
+enum Stamping {
+    Add(Stamp),
+    Change(i64),
+}
 
 /// A handle on tasks stored in Cassandra. Cheap to clone.
 ///
@@ -51,25 +55,7 @@ impl Schedule {
     /// If it is dropped or a query fails, add it again. Until then, whatever `get` shows, it may
     /// never be delivered, and the task that it replaces may still be.
     pub async fn add(&self, task: Task) -> Result<(), Error> {
-        let mut stamp = self.store.stamp(&task.id);
-        let mut leads = LEADS.into_iter();
-        // An earlier call of a process whose clock is ahead would otherwise win.
-        loop {
-            let found = self.put(&task, stamp.value).await?;
-            let other = match found {
-                Found::Own => return Ok(()),
-                Found::Other(written) => written,
-                // The timestamp of a removal cannot be read.
-                Found::Nothing => stamp.value + 1_000 * leads.next().ok_or(Error::ClockBehind)?,
-            };
-            if !stamp.rise_above(other) {
-                return Ok(());
-            }
-            if found != Found::Nothing {
-                // What beats it now was made at the same time, and may win.
-                return Box::pin(self.put(&task, stamp.value)).await.map(drop);
-            }
-        }
+        self.put(task, None).await
     }
 
     /// The task and its status, unless it was cancelled or its retention is over.
@@ -96,7 +82,7 @@ impl Schedule {
         let mut task = row.record.into_task(id);
         edit(&mut task);
         require(task.id == id, "a task's id", "left as it is by `change`")?;
-        self.put(&task, change_after(row.written)).await?;
+        self.put(task, Some(row.written)).await?;
         Ok(true)
     }
 
@@ -107,24 +93,23 @@ impl Schedule {
     /// task may be delivered.
     pub async fn cancel(&self, id: &str) -> Result<(), Error> {
         check_name("a task's id", id)?;
-        let mut stamp = self.store.stamp(id);
-        if let Found::Other(written) = self.store.cancel_task(id, stamp.value).await?
-            && stamp.rise_above(written)
-        {
-            self.store.cancel_task(id, stamp.value).await?;
-        }
-        Ok(())
+        Ok(self.store.cancel_task(id).await?)
     }
 
-    async fn put(&self, task: &Task, written: i64) -> Result<Found, Error> {
-        let store = &*self.store;
+    /// An add, or a change of the version whose timestamp is `changed`.
+    async fn put(&self, task: Task, changed: Option<i64>) -> Result<(), Error> {
+        let (store, id) = (&*self.store, &task.id);
         let (due, rule) = task.check()?;
+        let mut stamping = match changed {
+            Some(read) => Stamping::Change(change_after(read)),
+            None => Stamping::Add(store.stamp(id)),
+        };
         let mut version = new_tag(&task.destination);
         let at = match &rule {
             None => store.open_time(store.layout.shard_of(version), due).await?,
             Some(rule) => {
                 // With the same rule it is the same series, whose overdue occurrence is still owed.
-                if let Some(Row { record, .. }) = store.task(&task.id).await?
+                if let Some(Row { record, .. }) = store.task(id).await?
                     && record.rule().is_ok_and(|old| old.as_ref() == Some(rule))
                 {
                     version = record.version;
@@ -132,14 +117,20 @@ impl Schedule {
                 due
             }
         };
-        let hint = Hint::first(&task.id, Position { at, tag: version });
+        let hint = Hint::first(id, Position { at, tag: version });
+        let written = async {
+            match &mut stamping {
+                Stamping::Add(stamp) => store.above_stored(id, stamp).await,
+                Stamping::Change(fixed) => Ok(*fixed),
+            }
+        };
         // The hint goes first: alone it is ignored, whereas a task alone would never be found.
-        store.write_hint(&hint).await?;
-        let record = Record::new(task, version, due, at);
+        let ((), written) = try_join!(store.write_hint(&hint), written)?;
+        let record = Record::new(&task, version, due, at);
         let row = Row { record, written };
-        store.write_task(&task.id, &row).await?;
-        let copy = store.renew_copy(&task.id, row).err_into();
-        try_join!(copy, store.keep_ahead(hint, rule.as_ref())).map(|(found, ())| found)
+        store.write_task(id, &row).await?;
+        let copy = store.renew_copy(id, row).err_into();
+        try_join!(copy, store.keep_ahead(hint, rule.as_ref())).map(drop)
     }
 
     async fn find(&self, id: &str) -> Result<Option<(Row, Status)>, Error> {

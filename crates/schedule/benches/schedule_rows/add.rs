@@ -13,10 +13,11 @@ use testkit::bench::{BUSY, Bench, Contest, Plain, Sample, Side};
 
 use crate::{MINUTE, Record, SHARDS, add_in_groups, in_requests, prepare, task, timestamp};
 
-/// The five statements of an `add`.
+/// The six statements of an `add`.
 struct ByDriver {
     session: Arc<Session>,
     hint: PreparedStatement,
+    stamp: PreparedStatement,
     task: PreparedStatement,
     marks: PreparedStatement,
     listed: PreparedStatement,
@@ -39,14 +40,16 @@ impl ByDriver {
                     VALUES (?, ?, ?, ?, ?, ?)";
         let task = "UPDATE schedule_tasks USING TIMESTAMP ? SET task = ?, copies = copies + ? \
                     WHERE schedule = ? AND id = ?";
-        let listed = "SELECT task.version, writetime(task), copies FROM schedule_tasks \
-                      WHERE schedule = ? AND id = ?";
+        let stamp = "SELECT writetime(task) FROM schedule_tasks WHERE schedule = ? AND id = ?";
+        let listed =
+            "SELECT task.version, copies FROM schedule_tasks WHERE schedule = ? AND id = ?";
         let copy = "UPDATE schedule_index USING TIMESTAMP ? SET copy = ? \
                     WHERE schedule = ? AND shard = ? AND bucket = ? AND at = ? AND tag = ?";
         let marks = "SELECT closed, done, swept, reviewed FROM schedule_shards \
                      WHERE schedule = ? AND shard = ?";
         Self {
             hint: prepare(&session, hint).await,
+            stamp: prepare(&session, stamp).await,
             task: prepare(&session, task).await,
             marks: prepare(&session, marks).await,
             listed: prepare(&session, listed).await,
@@ -62,7 +65,12 @@ impl ByDriver {
         let bucket = CqlTimestamp(at.0 - at.0 % MINUTE.as_millis() as i64);
         let (session, name) = (&self.session, "default");
         let hint = (name, shard, bucket, at, version, &task.id);
-        session.execute_unpaged(&self.hint, hint).await.unwrap();
+        let (hinted, stamp) = tokio::join!(
+            session.execute_unpaged(&self.hint, hint),
+            session.execute_unpaged(&self.stamp, (name, &task.id))
+        );
+        hinted.unwrap();
+        assert_eq!(stamp.unwrap().into_rows_result().unwrap().rows_num(), 0);
         let record = Record {
             due: at,
             at,
@@ -81,7 +89,7 @@ impl ByDriver {
         );
         assert_eq!(marks.unwrap().into_rows_result().unwrap().rows_num(), 0);
         let listed = listed.unwrap().into_rows_result().unwrap().single_row();
-        assert_eq!(listed.ok(), Some((version, written, vec![(at, version)])));
+        assert_eq!(listed.ok(), Some((version, vec![(at, version)])));
         let copy = TaskCopy {
             due: at,
             written,

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
-use super::{Found, Position, Record, Result, Row, Store, is_change};
+use super::{Position, Record, Result, Row, Store, is_change};
 use crate::time::Millis;
 
 /// Larger payloads would swell the index, and the runner's pages of it.
@@ -67,18 +67,16 @@ impl Row {
 
 impl Store {
     /// Follows the write of a task's `row`: withdraws the copies of other versions, and makes its own.
-    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<Found> {
+    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<()> {
         let (own, Row { record, written }) = (row.place_of_copy(), row);
-        let (found, others) = self
-            .listed_copies(id, Some((record.version, written)))
-            .await?;
+        let (current, others) = self.listed_copies(id, Some(record.version)).await?;
         if !others.is_empty() {
             self.withdraw(&others).await?;
             // Only older versions: one that tied with this may have won, and may not have been seen.
             self.write(&self.cql.unlist_copies, (written - 1, &self.name, id))
                 .await?;
         }
-        if let Some(place) = own.filter(|_| found == Found::Own) {
+        if let Some(place) = own.filter(|_| current == Some(record.version)) {
             let copy = TaskCopy {
                 due: record.due,
                 written,
@@ -88,7 +86,7 @@ impl Store {
             // The task is stored either way. Without a copy, the runner reads its row.
             let _ = self.write_copy(place, copy, COPIED).await;
         }
-        Ok(found)
+        Ok(())
     }
 
     /// The task, if it is still at `version`, for a hint that has no copy.
@@ -110,30 +108,22 @@ impl Store {
     }
 
     /// Follows the removal of a task.
-    pub(super) async fn withdraw_copies(&self, id: &str) -> Result<Found> {
-        let (found, places) = self.listed_copies(id, None).await?;
-        self.withdraw(&places).await?;
-        Ok(found)
+    pub(super) async fn withdraw_copies(&self, id: &str) -> Result<()> {
+        self.withdraw(&self.listed_copies(id, None).await?.1).await
     }
 
-    /// What the row holds, given the writer's `own` version and timestamp, and the listed places of other versions.
+    /// The task's version, and the listed places of versions other than `own`.
     async fn listed_copies(
         &self,
         id: &str,
-        own: Option<(Uuid, i64)>,
-    ) -> Result<(Found, Vec<Position>)> {
+        own: Option<Uuid>,
+    ) -> Result<(Option<Uuid>, Vec<Position>)> {
         let rows = self
             .db
             .query(&self.cql.read_copies, (&self.name, id))
             .await?;
-        let (version, written, listed): (Option<_>, _, _) =
-            rows.maybe_first_row()?.unwrap_or_default();
-        let found = match version.zip(written) {
-            None => Found::Nothing,
-            current if current == own => Found::Own,
-            Some((_, written)) => Found::Other(written),
-        };
-        Ok((found, other_places(listed, own.map(|(version, _)| version))))
+        let (version, listed): (_, Vec<_>) = rows.maybe_first_row()?.unwrap_or_default();
+        Ok((version, other_places(listed, own)))
     }
 
     async fn withdraw(&self, places: &[Position]) -> Result<()> {

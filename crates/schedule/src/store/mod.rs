@@ -34,9 +34,9 @@ pub(crate) use self::index::{Copies, Hint, Position};
 pub(crate) use self::parked::ParkedEntry;
 pub(crate) use self::receipts::Receipt;
 pub(crate) use self::shards::{Mark, Marks};
-pub(crate) use self::stamps::{change_after, is_change};
+pub(crate) use self::stamps::{Stamp, change_after, is_change};
 use self::statements::Statements;
-pub(crate) use self::tasks::{Found, Record, Row};
+pub(crate) use self::tasks::{Record, Row};
 use crate::time::Millis;
 
 type Result<T, E = query_group::Error> = std::result::Result<T, E>;

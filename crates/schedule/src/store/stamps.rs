@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use super::{Store, digest};
+use super::{Result, Store, digest};
 
 /// Leaves room above a timestamp for the changes of its version.
-const CLEARANCE: i64 = 1_000;
+const CLEARANCE: i64 = 100;
 
 static CLOCK: Mutex<Clock> = Mutex::new(Clock {
     last: 0,
@@ -33,21 +33,7 @@ struct Calls {
 /// ones for the same task.
 pub(crate) struct Stamp {
     task: u64,
-    pub(crate) value: i64,
-}
-
-impl Stamp {
-    /// Moves it above `other`, unless this process has made a later call for the task, which should win.
-    pub(crate) fn rise_above(&mut self, other: i64) -> bool {
-        let mut clock = CLOCK.lock();
-        let calls = clock.tasks.entry(self.task).or_default();
-        let is_latest = calls.latest == self.value;
-        if is_latest {
-            self.value = other.max(self.value).saturating_add(CLEARANCE) & !1;
-            calls.latest = self.value;
-        }
-        is_latest
-    }
+    value: i64,
 }
 
 impl Drop for Stamp {
@@ -76,6 +62,23 @@ impl Store {
         calls.latest = calls.latest.saturating_add(2).max(*last);
         let value = calls.latest;
         Stamp { task, value }
+    }
+
+    /// The timestamp to write with. The stored one may be from a process whose clock is ahead.
+    pub(crate) async fn above_stored(&self, id: &str, stamp: &mut Stamp) -> Result<i64> {
+        let rows = self
+            .db
+            .query(&self.cql.read_stamp, (&self.name, id))
+            .await?;
+        let (stored,): (Option<i64>,) = rows.maybe_first_row()?.unwrap_or_default();
+        let mut clock = CLOCK.lock();
+        let calls = clock.tasks.entry(stamp.task).or_default();
+        // Otherwise this process has made a later call for the task, which should win.
+        if let Some(stored) = stored.filter(|_| calls.latest == stamp.value) {
+            stamp.value = stamp.value.max(stored.saturating_add(CLEARANCE) & !1);
+            calls.latest = stamp.value;
+        }
+        Ok(stamp.value)
     }
 }
 

@@ -27,11 +27,12 @@ statements! {
     read_task: "SELECT task, writetime(task) FROM {ks}.schedule_tasks WHERE {task}",
     write_task: "UPDATE {ks}.schedule_tasks USING TIMESTAMP ? SET task = ?, copies = copies + ? \
         WHERE {task}",
-    clear_task: "DELETE task FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
+    read_stamp: "SELECT writetime(task) FROM {ks}.schedule_tasks WHERE {task}",
+    mark_cancelled: "UPDATE {ks}.schedule_tasks USING TIMESTAMP ? AND TTL ? SET task = ? \
+        WHERE {task}",
     delete_task: "DELETE FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",
 
-    read_copies: "SELECT task.version, writetime(task), copies FROM {ks}.schedule_tasks \
-        WHERE {task}",
+    read_copies: "SELECT task.version, copies FROM {ks}.schedule_tasks WHERE {task}",
     read_task_and_copies: "SELECT task, writetime(task), copies FROM {ks}.schedule_tasks \
         WHERE {task}",
     unlist_copies: "DELETE copies FROM {ks}.schedule_tasks USING TIMESTAMP ? WHERE {task}",

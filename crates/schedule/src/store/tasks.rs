@@ -10,7 +10,12 @@ use crate::rule::Rule;
 use crate::time::Millis;
 use crate::{Error, Task, When};
 
-/// The type `schedule_task`.
+/// How long a cancel leaves its mark, for an `add` from a slower clock to see its timestamp.
+const MARK_SECONDS: i64 = 600;
+/// A year. The server refuses much more.
+const MAX_TTL: i64 = 365 * 24 * 3_600;
+
+/// The type `schedule_task`. The mark of a cancel has the nil version.
 #[derive(Debug, SerializeValue, DeserializeValue)]
 #[scylla(flavor = "enforce_order")]
 pub(crate) struct Record {
@@ -39,6 +44,18 @@ impl Record {
             payload: task.payload.clone(),
             cron,
             zone,
+        }
+    }
+
+    fn cancelled() -> Self {
+        Self {
+            due: Millis(0),
+            at: Millis(0),
+            version: Uuid::nil(),
+            destination: String::new(),
+            payload: Bytes::new(),
+            cron: None,
+            zone: None,
         }
     }
 
@@ -74,19 +91,10 @@ pub(crate) struct Row {
 impl Row {
     pub(super) fn of(record: Option<Record>, written: Option<i64>) -> Option<Self> {
         Some(Self {
-            record: record?,
+            record: record.filter(|record| !record.version.is_nil())?,
             written: written?,
         })
     }
-}
-
-/// What a writer finds in a task's row after its write.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Found {
-    Own,
-    /// Another version, with this timestamp.
-    Other(i64),
-    Nothing,
 }
 
 impl Store {
@@ -109,14 +117,17 @@ impl Store {
         self.write(&self.cql.write_task, values).await
     }
 
-    /// Spares, and finds, a task that was written after the timestamp `at`.
-    pub(crate) async fn cancel_task(&self, id: &str, at: i64) -> Result<Found> {
+    pub(crate) async fn cancel_task(&self, id: &str) -> Result<()> {
+        let mut stamp = self.stamp(id);
+        let at = self.above_stored(id, &mut stamp).await?;
+        let lead = (at / 1_000 - Millis::now().0) / 1_000;
+        let seconds = (MARK_SECONDS + lead).clamp(MARK_SECONDS, MAX_TTL) as i32;
+        let values = (at, seconds, Record::cancelled(), &self.name, id);
+        self.write(&self.cql.mark_cancelled, values).await?;
         // The list of copies goes last, so that a cancel that fails can be repeated.
-        self.write(&self.cql.clear_task, (at, &self.name, id))
-            .await?;
-        let found = self.withdraw_copies(id).await?;
-        self.delete_task(id, at).await?;
-        Ok(found)
+        self.withdraw_copies(id).await?;
+        self.write(&self.cql.unlist_copies, (at, &self.name, id))
+            .await
     }
 
     /// Spares a task that was written after the timestamp `at`.

@@ -89,7 +89,14 @@ async fn a_call_that_fails_before_it_withdraws_a_copy_can_be_repeated() {
     tap.clear_faults();
     assert_eq!(calls().await, (true, true));
     assert_eq!(site.delivered().await, [("a".into(), "new".into())]);
-    assert_eq!(site.rows_in("schedule_tasks").await, 1);
+    // All that is left of the cancelled one is a mark that expires.
+    let left = "SELECT ttl(task), copies FROM schedule_tasks WHERE schedule = ? AND id = 'b'";
+    let left = site.db.query(left, (&site.name,)).await.unwrap();
+    let (ttl, copies): (i32, Vec<(CqlTimestamp, Uuid)>) = left.single_row().unwrap();
+    assert!(
+        (1..=600).contains(&ttl) && copies.is_empty(),
+        "{ttl} {copies:?}"
+    );
 }
 
 #[tokio::test]

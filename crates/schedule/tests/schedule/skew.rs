@@ -1,14 +1,10 @@
 //! Calls that follow those of a process whose clock is ahead.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use query_group_schedule::{Error, When};
+use query_group_schedule::When;
 
 use crate::support::*;
-
-fn ahead_by(lead: Duration) -> i64 {
-    (UNIX_EPOCH.elapsed().unwrap() + lead).as_micros() as i64 & !1
-}
 
 /// Adds a task, and stamps its row an hour ahead.
 async fn add_ahead(site: &Site, id: &str, when: When) {
@@ -16,16 +12,9 @@ async fn add_ahead(site: &Site, id: &str, when: When) {
     let read = "SELECT JSON * FROM schedule_tasks WHERE schedule = ? AND id = ?";
     let rows = site.db.query(read, (&site.name, id)).await.unwrap();
     let (row,): (&str,) = rows.first_row().unwrap();
+    let ahead = (UNIX_EPOCH.elapsed().unwrap() + HOUR).as_micros() as i64 & !1;
     let write = "INSERT INTO schedule_tasks JSON ? USING TIMESTAMP ?";
-    site.db.query(write, (row, ahead_by(HOUR))).await.unwrap();
-}
-
-async fn cancel_ahead(site: &Site, id: &str, lead: Duration) {
-    let delete = "DELETE FROM schedule_tasks USING TIMESTAMP ? WHERE schedule = ? AND id = ?";
-    site.db
-        .query(delete, (ahead_by(lead), &site.name, id))
-        .await
-        .unwrap();
+    site.db.query(write, (row, ahead)).await.unwrap();
 }
 
 #[tokio::test]
@@ -37,7 +26,9 @@ async fn a_later_call_wins_whatever_the_earlier_ones_clock_said() {
     site.schedule.cancel("series").await.unwrap();
     add_ahead(&site, "replaced", now()).await;
     site.add("replaced", "new", now()).await;
-    cancel_ahead(&site, "added", 30 * SECOND).await;
+    // This cancel is stamped above its task, and so an hour ahead too.
+    add_ahead(&site, "added", now()).await;
+    site.schedule.cancel("added").await.unwrap();
     site.add("added", "new", now()).await;
 
     let both = ["added", "replaced"].map(|id| (id.to_owned(), "new".to_owned()));
@@ -45,13 +36,17 @@ async fn a_later_call_wins_whatever_the_earlier_ones_clock_said() {
 }
 
 #[tokio::test]
-async fn an_add_behind_a_cancel_from_far_ahead_is_refused() {
+async fn an_add_that_is_slow_to_return_undoes_no_change_of_its_task() {
     let site = Site::new().await;
-    cancel_ahead(&site, "a", HOUR).await;
-    let refusal = site.schedule.add(task("a", "b", now())).await;
-    assert!(matches!(refusal, Err(Error::ClockBehind)), "{refusal:?}");
-    assert_eq!(
-        (site.status("a").await, site.delivered().await),
-        (None, vec![])
-    );
+    let (tap, schedule) = site.tapped().await;
+    let held = hold(&tap, "SELECT task.version", "schedule_tasks", SECOND);
+    let change = async {
+        held.notified().await;
+        site.schedule
+            .change("a", |task| task.destination = "new".into())
+            .await
+    };
+    let (added, changed) = tokio::join!(schedule.add(task("a", "old", now())), change);
+    assert!(added.is_ok() && changed.unwrap());
+    assert_eq!(site.delivered().await, [("a".into(), "new".into())]);
 }
