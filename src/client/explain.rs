@@ -50,7 +50,7 @@ impl Client {
         let source = statement.source();
         let statement = match self.cached(source) {
             Some(statement) if statement.known.is_settled() => statement,
-            Some(statement) => self.settled(&statement).await,
+            Some(statement) => self.settled(&statement, crate::dispatch::now()).await,
             None => self.prepare_fully(source).await?,
         };
         let crosses = self.crosses_partitions();

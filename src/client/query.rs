@@ -1,7 +1,7 @@
 //! Awaited queries.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use scylla::frame::response::result::ColumnSpec;
 use scylla::response::{PagingState, PagingStateResponse};
@@ -185,7 +185,10 @@ impl Client {
         source: Source<'_>,
         called: Instant,
     ) -> Result<Found, Error> {
-        let preparing = self.prepares.call(Wanted::Text(source.text().to_owned()));
+        let hurry = called + self.patience(source.overrides());
+        let preparing = self
+            .prepares
+            .call(Wanted::Text(source.text().to_owned(), hurry));
         let found = self
             .in_time(source.overrides(), called, preparing)
             .await?
@@ -221,16 +224,29 @@ impl Client {
         if let Work::Prepared(statement) = &mut ask.work
             && !statement.known.is_settled()
         {
-            *statement = self.settled(statement).await;
+            *statement = self.settled(statement, ask.called).await;
             ask.token = statement.known.token(ask.values.as_bytes()).or(ask.token);
         }
     }
 
-    /// Waits a little for the schema and the fused forms of a statement that the user prepared.
-    /// It can be sent without them.
-    pub(super) async fn settled(&self, statement: &Arc<Prepared>) -> Arc<Prepared> {
-        let whole = Overrides::from(&statement.driver).timeout(self.session());
-        let patience = whole.map_or(2 * GRACE, |whole| whole / 4);
+    /// How much of its time a call spends waiting for what it could be sent without.
+    fn patience(&self, settings: Overrides<'_>) -> Duration {
+        let whole = settings.timeout(self.session()).unwrap_or(Duration::MAX);
+        (whole / 4).min(8 * GRACE)
+    }
+
+    /// Waits a little for a statement's schema and its fused forms. It can be sent without them.
+    pub(super) async fn settled(
+        &self,
+        statement: &Arc<Prepared>,
+        called: Instant,
+    ) -> Arc<Prepared> {
+        let patience = self
+            .patience((&statement.driver).into())
+            .saturating_sub(now() - called);
+        if patience.is_zero() {
+            return Arc::clone(statement);
+        }
         match timeout(
             patience,
             self.prepares

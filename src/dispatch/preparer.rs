@@ -4,7 +4,7 @@ use std::future::pending;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use foldhash::HashMap;
@@ -17,10 +17,10 @@ use scylla::serialize::row::{RowSerializationContext, SerializeRow};
 use scylla::serialize::writers::RowWriter;
 use scylla::statement::prepared::PreparedStatement;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::statement::Known;
-use super::{Catalog, Prepared, failure};
+use super::{Catalog, Prepared, failure, now};
 use crate::cql::{Bind, Form};
 use crate::{Backend, Error, Reply};
 
@@ -39,8 +39,9 @@ const FORM_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) enum Wanted {
-    Text(String),
-    /// The schema and the forms of a statement that the user prepared.
+    /// From this time on, it will do without its schema and its forms.
+    Text(String, Instant),
+    /// The schema and the forms of a prepared statement.
     Settled(Arc<Known>),
 }
 
@@ -52,6 +53,13 @@ pub(crate) enum Found {
 }
 
 type Progress = Option<Result<Found, Error>>;
+
+impl Found {
+    /// False while a prepared statement's schema or forms are on their way.
+    fn is_whole(&self) -> bool {
+        !matches!(self, Self::Prepared(statement) if !statement.known.is_settled())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum FlightKey {
@@ -75,23 +83,28 @@ impl Backend for Preparer {
 
     async fn flush(&self, queries: Vec<(Wanted, Reply<Self::Answer>)>) {
         let start = |(wanted, reply)| match wanted {
-            Wanted::Text(text) => (self.0.prepare(text), reply),
-            Wanted::Settled(known) => (self.0.settle(known), reply),
+            Wanted::Text(text, hurry) => (self.0.prepare(text), hurry, reply),
+            Wanted::Settled(known) => (self.0.settle(known), now(), reply),
         };
         let mut waiting: Vec<_> = queries.into_iter().map(start).collect();
         while !waiting.is_empty() {
             let all = async {
-                for (flight, _) in &waiting {
+                for (flight, hurry, _) in &waiting {
+                    let _ =
+                        timeout_at((*hurry).into(), first(flight.clone(), Found::is_whole)).await;
                     let _ = first(flight.clone(), |_| true).await;
                 }
             };
             let _ = timeout(TOGETHER, all).await;
             let mut answers = Vec::new();
-            let ended = waiting.extract_if(.., |(flight, _)| {
-                let has_answer = flight.borrow().is_some();
+            let ended = waiting.extract_if(.., |(flight, hurry, _)| {
+                let has_answer = match &*flight.borrow() {
+                    Some(Ok(found)) => found.is_whole() || *hurry <= now(),
+                    progress => progress.is_some(),
+                };
                 has_answer || flight.has_changed().is_err()
             });
-            for (flight, reply) in ended.collect::<Vec<_>>() {
+            for (flight, _, reply) in ended.collect::<Vec<_>>() {
                 answers.push((reply, first(flight, |_| true).await));
             }
             Reply::send_all(answers);
@@ -118,7 +131,8 @@ async fn first(
 }
 
 async fn prepared(flight: watch::Receiver<Progress>) -> Result<Arc<Prepared>, Error> {
-    match first(flight, |found| matches!(found, Found::Prepared(_))).await? {
+    let is_settled = |found: &Found| matches!(found, Found::Prepared(_)) && found.is_whole();
+    match first(flight, is_settled).await? {
         Found::Prepared(statement) => Ok(statement),
         Found::Text(_) => unreachable!("only a prepared statement would do"),
     }
@@ -148,8 +162,13 @@ impl Catalog {
                     preparing.await
                 }
             }?;
-            let settled =
-                prepared(catalog.settle(Arc::clone(&catalog.adopt(&driver).known))).await?;
+            let adopted = catalog.adopt(&driver);
+            let settling = catalog.settle(Arc::clone(&adopted.known));
+            // Each caller's timeout says how long it can wait for the rest.
+            if !adopted.known.is_settled() {
+                progress.send_replace(Some(Ok(Found::Prepared(adopted))));
+            }
+            let settled = prepared(settling).await?;
             Ok(catalog.insert_text(driver, Arc::clone(&settled.known), keyspace))
         })
     }

@@ -10,7 +10,7 @@ use query_group::{Client, ErrorKind, Outcome, QueryGroup};
 use scylla::response::PagingState;
 use scylla::statement::prepared::PreparedStatement;
 use testkit::Fault;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 
 use crate::rig::*;
 
@@ -138,10 +138,7 @@ async fn an_idle_client_waits_on_no_timer() {
     let rig = Rig::new().await;
     let write = rig.prepare(WRITE, LONG).await;
     let read = rig.prepare(READ, LONG).await;
-    // A paused clock stands still while a blocking task runs.
-    let (done, wait) = std::sync::mpsc::channel::<()>();
-    let _holds_clock = spawn_blocking(move || wait.recv_timeout(LONG));
-    tokio::time::pause();
+    let _clock = testkit::stop_clock();
     let start = tokio::time::Instant::now();
 
     assert_values([1], vec![rig.db.query(&read, (1,)).await]);
@@ -153,7 +150,6 @@ async fn an_idle_client_waits_on_no_timer() {
 
     assert_eq!(start.elapsed(), Duration::ZERO);
     assert_eq!(sizes(&rig.tap.take_requests()), [1, 8, 1, 1]);
-    drop(done);
 }
 
 #[tokio::test]

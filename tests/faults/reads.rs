@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use query_group::{ErrorKind, QueryGroup};
+use scylla::statement::unprepared::Statement;
 use testkit::{Fault, Kind, db_errors};
 
 use crate::rig::*;
@@ -227,4 +228,26 @@ async fn a_dropped_read_asks_for_no_more_pages() {
     }
     eventually("it has ended", async || rig.db.stats().in_flight == 0).await;
     assert_eq!(rig.tap.take_requests().len(), 1);
+}
+
+#[tokio::test]
+async fn new_text_waits_for_its_fused_form_for_a_quarter_of_its_time() {
+    let rig = Rig::new().await;
+    let mut read = Statement::new(READ);
+    read.set_request_timeout(Some(Duration::from_secs(2)));
+    rig.tap
+        .set_faults(|sent| is_fused(sent).then_some(Fault::HoldReply));
+    let _clock = testkit::stop_clock();
+    let start = tokio::time::Instant::now();
+    let time_passes = async {
+        while !rig.tap.take().iter().any(is_fused) {
+            tokio::task::yield_now().await;
+        }
+        tokio::time::advance(Duration::from_millis(510)).await;
+    };
+    let (sent, ()) = tokio::join!(rig.read_well(&read, 0..2), time_passes);
+    assert_eq!(
+        (sizes(&sent), start.elapsed().as_millis()),
+        (vec![1, 1], 510)
+    );
 }

@@ -13,6 +13,7 @@
 //! ```
 
 pub mod bench;
+mod clock;
 mod cluster;
 mod keyspace;
 mod relay;
@@ -20,6 +21,7 @@ mod seed;
 mod server;
 mod tap;
 
+pub use clock::stop_clock;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use keyspace::Keyspace;
 pub use relay::Relay;
