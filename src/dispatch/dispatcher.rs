@@ -22,6 +22,7 @@ use super::ring::Ring;
 use super::waiting::Waiting;
 use super::{Ask, Shared, now};
 use crate::Error;
+use crate::group::TARGET;
 use crate::plan::{NodeId, Role};
 
 /// Looking for expired calls walks all that wait, so it is done no more often than this.
@@ -265,9 +266,13 @@ impl Dispatcher {
         self.has_given_up = true;
         self.shared.give_up.send_replace(());
         let error = Error::closed();
-        for epoch in self.waiting.give_up_dropped() {
-            self.ledger.close(epoch);
+        let dropped = self.waiting.give_up_dropped();
+        if !dropped.is_empty() {
+            tracing::warn!(target: TARGET, writes = dropped.len(), "`close` ran out of time before dropped writes had ended");
         }
+        dropped
+            .into_iter()
+            .for_each(|epoch| self.ledger.close(epoch));
         for call in self.remove(|call| call.role == Role::UnattendedWrite) {
             self.fail(call, &error);
         }

@@ -5,24 +5,21 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use scylla::client::session::Session;
 
-use super::awaited::{Awaited, WriteId};
+use super::awaited::{Awaited, AwaitedWrite, Stage, WriteId};
 use super::call::{Call, Caller};
 use super::planner;
 use crate::plan::{Claim, Epoch, Limits, NodeId, Order, Role, Scope, leading_run};
 
 /// How long a fired write is retried: enough for a node to restart, and the driver's default timeout.
 const RETRY_WINDOW: Duration = Duration::from_secs(30);
-/// How long later calls wait for a write that was dropped on its way. The plain driver does not wait
-/// at all, and a write is often dropped just because its node has stopped answering.
-const FENCE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Entry {
     Call(Call),
     /// Stands, in one of its scopes, for a call that has several.
     Part(u64),
-    /// Stands for an awaited write that was dropped on its way, until it ends or this time comes.
-    Fence(WriteId, Instant),
+    /// Stands for an awaited write that was dropped on its way.
+    Fence(WriteId),
 }
 
 #[derive(Debug)]
@@ -56,11 +53,11 @@ impl Waiting {
         }
         if let Some(scope) = call.ask.scope() {
             if role == Role::AwaitedWrite {
-                let has_passed = self.order.pass(scope);
-                self.awaited.begin(call.ask.id, [scope].into(), has_passed);
-                if has_passed {
+                if self.order.pass(scope) {
+                    self.awaited.begin(&call.ask, [scope].into(), Stage::Passed);
                     return Some(call);
                 }
+                self.awaited.begin(&call.ask, [scope].into(), Stage::Queued);
             }
             self.order.admit(Entry::Call(call), role, scope);
             return None;
@@ -68,7 +65,7 @@ impl Waiting {
         let scopes = call.ask.scopes(session);
         if role == Role::AwaitedWrite {
             self.awaited
-                .begin(call.ask.id, scopes.clone().unwrap_or_default(), false);
+                .begin(&call.ask, scopes.clone().unwrap_or_default(), Stage::Queued);
         }
         let scopes = scopes.unwrap_or_else(|| {
             // DDL waits for every table, but every table should not wait for it.
@@ -97,19 +94,20 @@ impl Waiting {
 
     /// Keeps later calls behind an awaited write that has been dropped. `epoch` is opened if it has not ended.
     pub(super) fn fence(&mut self, write: WriteId, now: Instant, epoch: impl FnOnce() -> Epoch) {
-        let until = now + FENCE_TIME;
-        for &scope in self.awaited.abandon(write, epoch) {
-            self.order
-                .admit(Entry::Fence(write, until), Role::UnattendedWrite, scope);
-            self.order.revisit(scope, until);
+        if let Some(dropped) = self.awaited.abandon(write, now, epoch) {
+            for &scope in &dropped.scopes {
+                self.order
+                    .admit(Entry::Fence(write), Role::UnattendedWrite, scope);
+            }
+            time_fences(&mut self.order, dropped);
         }
     }
 
     /// Everything that may go now.
     pub(super) fn advance(&mut self, now: Instant, limits: &Limits) -> Vec<Call> {
-        let run = |entries: &mut dyn Iterator<Item = &Entry>| {
-            let write = |entry: &Entry| match entry {
-                Entry::Call(call) => planner::as_write(call, now),
+        let run = |entries: &mut dyn Iterator<Item = (Role, &Entry)>| {
+            let write = |(role, entry): (Role, &Entry)| match entry {
+                Entry::Call(call) => Some((role, planner::as_write(call, now)?)),
                 _ => None,
             };
             leading_run(entries.map(write), limits)
@@ -117,16 +115,25 @@ impl Waiting {
         let mut released = Vec::new();
         loop {
             let ready = self.order.advance(now, run, |entry| {
-                matches!(*entry, Entry::Fence(write, until) if until <= now || self.awaited.has_ended(write))
+                matches!(*entry, Entry::Fence(write) if !self.awaited.is_fenced(write, now))
             });
             if ready.is_empty() {
-                return released;
+                break;
             }
             released.reserve(ready.len());
             ready
                 .into_iter()
                 .for_each(|(entry, claim)| self.release(entry, claim, &mut released));
         }
+        for call in released
+            .iter()
+            .filter(|call| call.role == Role::AwaitedWrite)
+        {
+            if let Some(write) = self.awaited.release(call.ask.id, now) {
+                time_fences(&mut self.order, write);
+            }
+        }
+        released
     }
 
     fn release(&mut self, entry: Entry, claim: Option<Claim>, released: &mut Vec<Call>) {
@@ -158,7 +165,7 @@ impl Waiting {
         self.finish(claims, None);
         let awaited = self.awaited.end(write)?;
         self.finish(awaited.implied_claim(), None);
-        awaited.epoch
+        awaited.epoch()
     }
 
     pub(super) fn finish(
@@ -218,6 +225,15 @@ impl Waiting {
     pub(super) fn give_up_dropped(&mut self) -> Vec<Epoch> {
         self.order.remove(|entry| matches!(entry, Entry::Fence(..)));
         self.awaited.give_up()
+    }
+}
+
+fn time_fences(order: &mut Order<Entry>, write: &AwaitedWrite) {
+    if let Some(end) = write.fence_ends() {
+        write
+            .scopes
+            .iter()
+            .for_each(|&scope| order.revisit(scope, end));
     }
 }
 

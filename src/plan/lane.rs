@@ -133,45 +133,59 @@ impl<T> Lane<T> {
         (item, Some(claim))
     }
 
-    /// Lets go of what can go now. `run` says how many of some writes can share one request.
+    /// Lets go of what can go now. `run` is as for [`Order::advance`](super::Order::advance).
     /// An entry at the front that `is_void` waits for nothing, and moves to `void`.
     pub(super) fn advance(
         &mut self,
-        run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
+        run: impl Fn(&mut dyn Iterator<Item = (Role, &T)>) -> usize,
         is_void: impl Fn(&T) -> bool,
         ready: &mut Vec<(T, Option<Claim>)>,
         void: &mut Vec<Entry<T>>,
     ) {
+        let is_write = |entry: &Entry<T>| entry.role != Role::Read && !is_void(&entry.item);
         while let Some(front) = self.waiting.front() {
+            let role = front.role;
             if is_void(&front.item) {
-                self.unattended -= usize::from(front.role == Role::UnattendedWrite);
+                self.unattended -= usize::from(role == Role::UnattendedWrite);
                 void.extend(self.waiting.pop_front());
-                continue;
-            }
-            if !self.is_open_to(front.role) {
+            } else if !self.is_open_to(role) {
                 break;
-            }
-            let count = match front.role {
-                Role::UnattendedWrite => {
-                    let writes = self
-                        .waiting
-                        .iter()
-                        .take_while(|entry| entry.role == Role::UnattendedWrite);
-                    run(&mut writes.map(|entry| &entry.item))
-                }
-                _ => 1,
-            };
-            for _ in 0..count {
-                let entry = self
-                    .waiting
-                    .pop_front()
-                    .expect("a run is part of the queue");
-                ready.push(self.let_go(entry));
+            } else if role == Role::UnattendedWrite {
+                let writes = self.waiting.iter().filter(|entry| is_write(entry));
+                let count = run(&mut writes.map(|entry| (entry.role, &entry.item)));
+                self.let_go_first(count, |entry| entry.role == role && is_write(entry), ready);
+            } else {
+                self.let_go_first(1, |_| true, ready);
             }
         }
         // Spare room would not count against the fire buffer, and lanes can be many.
         if self.waiting.len() <= self.waiting.capacity() / 4 {
             self.waiting.shrink_to(self.waiting.len() * 2);
+        }
+    }
+
+    /// Lets go of the first `count` entries that `is_picked`. Those between them keep their places.
+    fn let_go_first(
+        &mut self,
+        mut count: usize,
+        is_picked: impl Fn(&Entry<T>) -> bool,
+        ready: &mut Vec<(T, Option<Claim>)>,
+    ) {
+        let mut overtaken = Vec::new();
+        while count > 0 {
+            let entry = self
+                .waiting
+                .pop_front()
+                .expect("a run is part of the queue");
+            if is_picked(&entry) {
+                ready.push(self.let_go(entry));
+                count -= 1;
+            } else {
+                overtaken.push(entry);
+            }
+        }
+        for entry in overtaken.into_iter().rev() {
+            self.waiting.push_front(entry);
         }
     }
 

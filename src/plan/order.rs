@@ -90,12 +90,14 @@ impl<T> Order<T> {
     }
 
     /// The calls that may be sent now, each write with its claim.
-    /// `run` says how many writes from the front of a lane can share one request. A call that
-    /// `is_void` comes out, with no claim, as soon as it is at the front.
+    ///
+    /// `run` is shown a lane's writes, and says how many of the unattended ones can share one request.
+    /// Those overtake the calls between them, or mixed traffic would take a round trip for each call.
+    /// A call that `is_void` comes out, with no claim, as soon as it is at the front.
     pub(crate) fn advance(
         &mut self,
         now: Instant,
-        run: impl Fn(&mut dyn Iterator<Item = &T>) -> usize,
+        run: impl Fn(&mut dyn Iterator<Item = (Role, &T)>) -> usize,
         is_void: impl Fn(&T) -> bool,
     ) -> Vec<(T, Option<Claim>)> {
         while let Some(&Reverse((_, scope))) = self

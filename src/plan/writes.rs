@@ -9,7 +9,7 @@ use foldhash::quality::FixedState;
 use smallvec::SmallVec;
 
 use super::limits::BatchSize;
-use super::{Limits, Plan, Reach, TableId, even_piece};
+use super::{Limits, Plan, Reach, Role, TableId, even_piece};
 use crate::cql::{Partition, Shape, Sharing, WrittenRows};
 
 /// The server refuses a longer key, and with it the whole batch.
@@ -188,12 +188,13 @@ impl BatchSize {
     }
 }
 
-/// How many writes from the front of a partition's queue can go as one request. At least one.
+/// How many unattended writes from the front of a partition's queue can go as one request. At least
+/// one. They overtake only awaited writes that touch other cells.
 pub(crate) fn leading_run<C: PartialEq>(
-    mut queue: impl Iterator<Item = Option<Write<C>>>,
+    mut queue: impl Iterator<Item = Option<(Role, Write<C>)>>,
     limits: &Limits,
 ) -> usize {
-    let Some(Some(first)) = queue.next() else {
+    let Some(Some((_, first))) = queue.next() else {
         return 1;
     };
     let mut layers = Layers::default();
@@ -203,12 +204,18 @@ pub(crate) fn leading_run<C: PartialEq>(
         layers.place(&first);
     }
     size.grow(first.weight, limits.batch_statements, limits);
-    let joins = |write: &Write<C>| {
-        (write.class == first.class && write.partition == first.partition)
-            && layers.place(write) == 0
-            && size.grow(write.weight, limits.batch_statements, limits)
-    };
-    1 + queue.take_while(joins).count()
+    for (role, write) in queue {
+        let is_apart = layers.place(&write) == 0;
+        let joins = |size: &mut BatchSize| {
+            is_apart
+                && (write.class == first.class && write.partition == first.partition)
+                && size.grow(write.weight, limits.batch_statements, limits)
+        };
+        if role == Role::UnattendedWrite && !joins(&mut size) {
+            break;
+        }
+    }
+    size.statements
 }
 
 /// Plans writes that share a placement. `None` stands for one that must go as written.

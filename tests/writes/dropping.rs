@@ -125,11 +125,7 @@ async fn a_dropped_write_that_fails_is_logged_and_not_retried() {
 #[tokio::test]
 async fn later_calls_wait_for_a_dropped_write_and_not_for_its_neighbours() {
     let bed = Bed::new(&[SET, GET]).await;
-    // A paused clock stands still while a blocking task runs, so no wait below is ended by a timer.
-    let (done, wait) = std::sync::mpsc::channel::<()>();
-    let _holds_clock =
-        tokio::task::spawn_blocking(move || wait.recv_timeout(Duration::from_secs(60)));
-    tokio::time::pause();
+    let _clock = testkit::stop_clock();
     let start = tokio::time::Instant::now();
 
     let mut hold = Some(Fault::HoldReply);
@@ -146,7 +142,6 @@ async fn later_calls_wait_for_a_dropped_write_and_not_for_its_neighbours() {
     bed.tap.release();
     neighbour.await.unwrap();
     assert_eq!((start.elapsed(), bed.sent()), (Duration::ZERO, singles(11)));
-    drop(done);
 }
 
 #[tokio::test]
@@ -175,4 +170,23 @@ async fn a_dropped_write_that_is_not_answered_holds_up_close_but_soon_no_query()
     bed.tap.release();
     closed.await.unwrap();
     assert_eq!(bed.sent(), singles(4));
+}
+
+#[tokio::test]
+async fn a_dropped_write_that_queues_for_long_keeps_its_head_start() {
+    let bed = Bed::new(&[SET]).await;
+    let mut faults = [Fault::HoldReply, LATE].into_iter();
+    bed.tap.set_faults(move |_| faults.next());
+    bed.fire_set(1, 1).await;
+    let old = tokio::time::timeout(Duration::from_secs(1), bed.db.query(SET, (9, bed.k, 2)));
+    assert!(old.await.is_err());
+    let release = tokio::time::sleep(Duration::from_millis(1_200)).map(|()| bed.tap.release());
+    tokio::join!(bed.db.query(SET, (2, bed.k, 2)), release)
+        .0
+        .unwrap();
+    bed.db.wait_fired().await.unwrap();
+    assert_eq!(
+        (bed.stored::<(i32,)>("a").await, bed.sent()),
+        (vec![(1,), (2,)], singles(3))
+    );
 }

@@ -270,3 +270,23 @@ async fn a_queue_drains_through_one_coordinator() {
     let stored = select::<(Vec<i32>,)>(db.session(), "SELECT l FROM t", ()).await;
     assert_eq!(stored, [(Vec::from_iter(0..50),)]);
 }
+
+/// Or a busy partition would fall further and further behind.
+#[tokio::test]
+async fn fired_writes_share_a_batch_though_other_calls_come_between_them() {
+    let bed = &Bed::new(&[SET, GET]).await;
+    bed.tap.fail_next(1, Fault::HoldReply);
+    bed.fire_set(0, 0).await;
+    until(|| !bed.sent().is_empty()).await;
+    let handler = async |c| {
+        bed.fire_set(c, c).await;
+        let (own, written) = tokio::join!(bed.get(c), bed.db.query(SET, (0, bed.k, -c)));
+        assert_eq!((own, written.is_ok()), (Some(c), true));
+    };
+    let mut handlers = std::pin::pin!(futures::future::join_all((1..=20).map(handler)));
+    assert!(futures::poll!(&mut handlers).is_pending());
+    bed.tap.release();
+    handlers.await;
+    let sent = bed.sent();
+    assert_eq!((sent[0], sent.len()), ((UnloggedBatch, 20), 3), "{sent:?}");
+}

@@ -310,3 +310,12 @@ fn a_void_call_stops_holding_its_lane_and_its_table() {
     assert_eq!(lanes.end_pause(), "Fbt");
     assert!(lanes.order.is_clear());
 }
+
+#[test]
+fn a_run_overtakes_the_reads_between_its_writes() {
+    let [write, read] = [('A', UnattendedWrite, Some(1)), ('r', Read, Some(1))];
+    let mut lanes = Lanes::new(&[write, read, write, read, ('B', UnattendedWrite, Some(1))]);
+    assert_eq!(lanes.go(), "AA");
+    assert_eq!(lanes.store('A'), "");
+    assert_eq!(lanes.store('A'), "Brr");
+}

@@ -155,9 +155,14 @@ impl Model {
     }
 
     fn advance(&mut self, longest_run: usize) {
-        let ready = self
-            .order
-            .advance(self.now, |run| run.take(longest_run).count(), |_| false);
+        let ready = self.order.advance(
+            self.now,
+            |run| {
+                let is_unattended = |&(role, _): &(Role, _)| role == Role::UnattendedWrite;
+                run.take_while(is_unattended).take(longest_run).count()
+            },
+            |_| false,
+        );
         let first_request = self.requests.len();
         for (id, claim) in ready {
             let Call { role, scope, .. } = self.calls[id];

@@ -4,7 +4,7 @@ use rand::Rng;
 use testkit::{Seed, cases};
 
 use crate::cql::{Column, KeyColumn, Markers, Outline, Shape, Table, ValueType, written_tables};
-use crate::plan::{Limits, Reach, Write, leading_run, plan_writes};
+use crate::plan::{Limits, Reach, Role, Write, leading_run, plan_writes};
 
 const SET: &str = "UPDATE t SET v = 1 WHERE k = ? AND c = ?";
 const APPEND: &str = "UPDATE t SET l = l + [1] WHERE k = ? AND c = ?";
@@ -140,11 +140,7 @@ fn two_writes_share_only_if_they_cannot_touch_one_cell() {
         for pair in [[a, b], [b, a]] {
             let writes = pair.map(|(text, c)| write(text, 1, c));
             assert_eq!(requests(&writes).len() == 1, share, "{pair:?}");
-            assert_eq!(
-                leading_run(writes.into_iter(), &Limits::default()) == 2,
-                share,
-                "{pair:?}"
-            );
+            assert_eq!(fired_run(writes) == 2, share, "{pair:?}");
         }
     }
 }
@@ -190,7 +186,7 @@ fn a_long_partition_is_cut_evenly_and_between_tables_first() {
     assert_eq!(sizes(requests(&Vec::from_iter(rows(SET, 300)))), [150, 150]);
     let two_tables: Vec<_> = rows(SET, 250).chain(rows(SET_OTHER, 10)).collect();
     assert_eq!(sizes(requests(&two_tables)), [250, 10]);
-    assert_eq!(leading_run(rows(SET, 300), &Limits::default()), 256);
+    assert_eq!(fired_run(rows(SET, 300)), 256);
 }
 
 #[test]
@@ -212,7 +208,31 @@ fn a_run_ends_at_the_first_write_that_cannot_join() {
         write(SET, 1, 1),
         write(SET, 1, 3),
     ];
-    assert_eq!(leading_run(queue.into_iter(), &Limits::default()), 2);
+    assert_eq!(fired_run(queue), 2);
+}
+
+fn fired_run<C: PartialEq>(queue: impl IntoIterator<Item = Option<Write<C>>>) -> usize {
+    let fired = |write: Option<_>| Some((Role::UnattendedWrite, write?));
+    leading_run(queue.into_iter().map(fired), &Limits::default())
+}
+
+#[test]
+fn a_run_overtakes_an_awaited_write_only_on_other_cells() {
+    for (awaited, run) in [
+        (write(SET, 1, 1), 2),
+        (write(SET, 1, 3), 2),
+        (write(SET, 1, 2), 1),
+        (write(DELETE_RANGE, 1, 9), 1),
+        (None, 1),
+    ] {
+        let queue = [
+            (Role::UnattendedWrite, write(SET, 1, 1)),
+            (Role::AwaitedWrite, awaited),
+            (Role::UnattendedWrite, write(SET, 1, 2)),
+        ];
+        let queue = queue.into_iter().map(|(role, write)| Some((role, write?)));
+        assert_eq!(leading_run(queue, &Limits::default()), run, "{awaited:?}");
+    }
 }
 
 #[test]
