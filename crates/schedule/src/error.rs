@@ -51,6 +51,10 @@ pub enum Error {
         supported: i32,
     },
 
+    /// A task with this id was cancelled or removed by a process whose clock is far ahead of this one's.
+    #[error("a task with this id was removed at a time that this machine's clock has not reached")]
+    ClockBehind,
+
     /// A query failed. The call may have taken effect wholly or in part, and is safe to repeat.
     #[error(transparent)]
     Query(#[from] query_group::Error),

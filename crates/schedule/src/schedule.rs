@@ -130,7 +130,12 @@ impl Schedule {
         let row = Row { record, written };
         store.write_task(id, &row).await?;
         let copy = store.renew_copy(id, row).err_into();
-        try_join!(copy, store.keep_ahead(hint, rule.as_ref())).map(drop)
+        let (is_stored, ()) = try_join!(copy, store.keep_ahead(hint, rule.as_ref()))?;
+        // Once it is due, it may have been delivered and removed already.
+        match is_stored || at <= Millis::now() {
+            true => Ok(()),
+            false => Err(Error::ClockBehind),
+        }
     }
 
     async fn find(&self, id: &str) -> Result<Option<(Row, Status)>, Error> {

@@ -67,7 +67,8 @@ impl Row {
 
 impl Store {
     /// Follows the write of a task's `row`: withdraws the copies of other versions, and makes its own.
-    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<()> {
+    /// False if a removal with a higher timestamp hides it.
+    pub(crate) async fn renew_copy(&self, id: &str, row: Row) -> Result<bool> {
         let (own, Row { record, written }) = (row.place_of_copy(), row);
         let (current, others) = self.listed_copies(id, Some(record.version)).await?;
         if !others.is_empty() {
@@ -86,7 +87,7 @@ impl Store {
             // The task is stored either way. Without a copy, the runner reads its row.
             let _ = self.write_copy(place, copy, COPIED).await;
         }
-        Ok(())
+        Ok(current.is_some())
     }
 
     /// The task, if it is still at `version`, for a hint that has no copy.

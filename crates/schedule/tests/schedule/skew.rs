@@ -2,9 +2,13 @@
 
 use std::time::UNIX_EPOCH;
 
-use query_group_schedule::When;
+use query_group_schedule::{Error, When};
 
 use crate::support::*;
+
+fn an_hour_ahead() -> i64 {
+    (UNIX_EPOCH.elapsed().unwrap() + HOUR).as_micros() as i64 & !1
+}
 
 /// Adds a task, and stamps its row an hour ahead.
 async fn add_ahead(site: &Site, id: &str, when: When) {
@@ -12,9 +16,9 @@ async fn add_ahead(site: &Site, id: &str, when: When) {
     let read = "SELECT JSON * FROM schedule_tasks WHERE schedule = ? AND id = ?";
     let rows = site.db.query(read, (&site.name, id)).await.unwrap();
     let (row,): (&str,) = rows.first_row().unwrap();
-    let ahead = (UNIX_EPOCH.elapsed().unwrap() + HOUR).as_micros() as i64 & !1;
+
     let write = "INSERT INTO schedule_tasks JSON ? USING TIMESTAMP ?";
-    site.db.query(write, (row, ahead)).await.unwrap();
+    site.db.query(write, (row, an_hour_ahead())).await.unwrap();
 }
 
 #[tokio::test]
@@ -49,4 +53,17 @@ async fn an_add_that_is_slow_to_return_undoes_no_change_of_its_task() {
     let (added, changed) = tokio::join!(schedule.add(task("a", "old", now())), change);
     assert!(added.is_ok() && changed.unwrap());
     assert_eq!(site.delivered().await, [("a".into(), "new".into())]);
+}
+
+#[tokio::test]
+async fn an_add_that_a_removal_from_far_ahead_hides_is_refused() {
+    let site = Site::new().await;
+    let delete = "DELETE FROM schedule_tasks USING TIMESTAMP ? WHERE schedule = ? AND id = 'a'";
+    site.db
+        .query(delete, (an_hour_ahead(), &site.name))
+        .await
+        .unwrap();
+    let refusal = site.schedule.add(task("a", "b", When::after(HOUR))).await;
+    assert!(matches!(refusal, Err(Error::ClockBehind)), "{refusal:?}");
+    assert_eq!(site.status("a").await, None);
 }
