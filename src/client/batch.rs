@@ -62,19 +62,16 @@ impl Client {
         texts: Vec<&'a str>,
         called: Instant,
     ) -> Result<HashMap<&'a str, Found>, Error> {
+        let settings = &Overrides::from(batch);
         let prepare = |text| async move {
             let found = match self.cached(Source::Text(text)) {
                 Some(statement) => Found::Prepared(statement),
-                None => self.prepare(Source::Text(text), called).await?,
+                None => self.prepare(Source::Text(text), settings, called).await?,
             };
             Ok::<_, Error>((text, found))
         };
-        let all = self.in_time(
-            Overrides::from(batch),
-            called,
-            try_join_all(texts.into_iter().map(prepare)),
-        );
-        Ok(all.await??.into_iter().collect())
+        let all = try_join_all(texts.into_iter().map(prepare)).await?;
+        Ok(all.into_iter().collect())
     }
 
     fn bind_batch(

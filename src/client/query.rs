@@ -127,7 +127,7 @@ impl Client {
                 None if values.is_empty() && Verb::of(source.text()) == Verb::Other => {
                     Found::Text(Arc::new([]))
                 }
-                None => self.prepare(source, called).await?,
+                None => self.prepare(source, &source.overrides(), called).await?,
             };
             match (BoundValues::of(found.markers(), &values), found) {
                 (Err(_), Found::Prepared(statement)) if rebind.is_due([&statement]) => {}
@@ -183,14 +183,15 @@ impl Client {
     pub(super) async fn prepare(
         &self,
         source: Source<'_>,
+        settings: &Overrides<'_>,
         called: Instant,
     ) -> Result<Found, Error> {
-        let hurry = called + self.patience(source.overrides());
+        let hurry = called + self.patience(settings);
         let preparing = self
             .prepares
             .call(Wanted::Text(source.text().to_owned(), hurry));
         let found = self
-            .in_time(source.overrides(), called, preparing)
+            .in_time(settings, called, preparing)
             .await?
             .map_err(|_| Error::stopped().for_unsent())?;
         Ok(match found? {
@@ -202,12 +203,15 @@ impl Client {
     /// Prepares text outside any group, and waits for every node.
     pub(super) async fn prepare_fully(&self, source: Source<'_>) -> Result<Arc<Prepared>, Error> {
         let preparing = self.catalog().prepare_fully(source.text());
-        Ok(source.configure(self.in_time(source.overrides(), now(), preparing).await??))
+        Ok(source.configure(
+            self.in_time(&source.overrides(), now(), preparing)
+                .await??,
+        ))
     }
 
-    pub(super) async fn in_time<T>(
+    async fn in_time<T>(
         &self,
-        settings: Overrides<'_>,
+        settings: &Overrides<'_>,
         called: Instant,
         work: impl Future<Output = T>,
     ) -> Result<T, Error> {
@@ -230,7 +234,7 @@ impl Client {
     }
 
     /// How much of its time a call spends waiting for what it could be sent without.
-    fn patience(&self, settings: Overrides<'_>) -> Duration {
+    fn patience(&self, settings: &Overrides<'_>) -> Duration {
         let whole = settings.timeout(self.session()).unwrap_or(Duration::MAX);
         (whole / 4).min(8 * GRACE)
     }
@@ -242,7 +246,7 @@ impl Client {
         called: Instant,
     ) -> Arc<Prepared> {
         let patience = self
-            .patience((&statement.driver).into())
+            .patience(&(&statement.driver).into())
             .saturating_sub(now() - called);
         if patience.is_zero() {
             return Arc::clone(statement);

@@ -11,8 +11,6 @@ use crate::plan::{Claim, Epoch};
 /// How long later calls wait for a write that was dropped on its way. The plain driver does not wait
 /// at all, and a write is often dropped just because its node has stopped answering.
 const FENCE_TIME: Duration = Duration::from_secs(1);
-/// The least head start of a dropped write that had to queue for longer than that.
-const MIN_LEAD: Duration = Duration::from_millis(100);
 
 /// Tells one awaited write from the others of its client.
 pub(super) type WriteId = u64;
@@ -51,8 +49,9 @@ impl AwaitedWrite {
             Stage::Queued => return None,
             Stage::Released(at) => at,
         };
-        // The head start that the plain driver would have given it. With more, a queue would grow.
-        let lead = (dropped - self.called).clamp(MIN_LEAD, FENCE_TIME);
+        // One that had to queue still gets a head start. It is less than the time its caller
+        // waited, so a queue of such writes shrinks even if none is answered.
+        let lead = ((dropped - self.called) / 2).min(FENCE_TIME);
         Some((dropped + FENCE_TIME).max(released + lead))
     }
 }

@@ -22,6 +22,10 @@ impl Prepared {
     /// What a call with this token touches, if that is within one table.
     pub(crate) fn scope(&self, token: Option<i64>) -> Option<Scope> {
         let (known, table) = (&self.known, self.known.table_id?);
+        // Without a schema, what a read names might be a view of any table.
+        if known.shape.verb == Verb::Select && known.lacks_schema() {
+            return None;
+        }
         // A view goes by its base table, whose partitions are not its own.
         let is_view = known.shape.verb == Verb::Select
             && (known.table.as_ref())

@@ -240,7 +240,9 @@ async fn new_text_waits_for_its_fused_form_for_a_quarter_of_its_time() {
     let _clock = testkit::stop_clock();
     let start = tokio::time::Instant::now();
     let time_passes = async {
+        let began = Instant::now();
         while !rig.tap.take().iter().any(is_fused) {
+            assert!(began.elapsed() < LONG, "no form was prepared");
             tokio::task::yield_now().await;
         }
         tokio::time::advance(Duration::from_millis(510)).await;

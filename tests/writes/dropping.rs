@@ -190,3 +190,20 @@ async fn a_dropped_write_that_queues_for_long_keeps_its_head_start() {
         (vec![(1,), (2,)], singles(3))
     );
 }
+
+#[tokio::test]
+async fn callers_who_keep_giving_up_on_a_silent_server_build_no_queue() {
+    let bed = Bed::new(&[SET]).await;
+    bed.tap.set_faults(|_| Some(Fault::HoldReply));
+    let _clock = testkit::stop_clock();
+    for c in 0..300 {
+        let mut write = pin!(bed.db.query(SET, (1, bed.k, c)));
+        assert!(poll!(&mut write).is_pending());
+        for _ in 0..10 {
+            tokio::time::advance(Duration::from_millis(2)).await;
+        }
+    }
+    // A second's writes are fifty.
+    let sent = bed.db.stats().requests;
+    assert!((240..=300).contains(&sent), "{sent} requests");
+}

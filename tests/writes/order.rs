@@ -211,6 +211,28 @@ async fn a_read_of_a_view_waits_on_its_base() {
 }
 
 #[tokio::test]
+async fn so_does_one_that_the_driver_does_not_know_to_be_a_view() {
+    let bed = Bed::new(&[]).await;
+    let session = testkit::connect(bed.tap.builder().fetch_schema_metadata(false)).await;
+    let db = query_group::Client::new(session);
+    let read = db
+        .session()
+        .prepare("SELECT k FROM by_a WHERE a = ?")
+        .await
+        .unwrap();
+    db.explain(&read).await.unwrap();
+    bed.tap.set_faults(|sent| {
+        (sent.kind == Execute && sent.text().starts_with("INSERT")).then_some(LATE)
+    });
+    db.fire("INSERT INTO base (k, a) VALUES (?, ?)", (bed.k, bed.k + 1))
+        .await
+        .unwrap();
+    let rows = db.query(&read, (bed.k + 1,)).await.unwrap();
+    assert_eq!(rows.single_row::<(i32,)>().unwrap(), (bed.k,));
+    assert_eq!(bed.sent(), singles(2));
+}
+
+#[tokio::test]
 async fn a_retried_write_stays_ahead_of_writes_but_reads_stop_waiting_for_it() {
     let bed = Bed::new(&[SET, GET]).await;
     let refusal = Fault::Refuse(db_errors::unavailable());
