@@ -9,29 +9,12 @@ use std::task::{Context, Wake, Waker};
 
 use parking_lot::Mutex;
 
-/// A thread keeps this many bells for the sets that follow. Making one costs an allocation, which
-/// is much of what a member costs.
-const SPARE_BELLS: usize = 4096;
+/// A thread keeps this many sets of bells, each of at most this many, for the sets that follow.
+/// Making a bell costs an allocation, which is much of what a member costs.
+const SPARE_SETS: usize = 8;
+const SPARE_BELLS: usize = 512;
 
-thread_local!(static SPARE: RefCell<Spare> = const { RefCell::new(Spare { sets: Vec::new(), bells: 0 }) });
-
-struct Spare {
-    sets: Vec<Bells>,
-    bells: usize,
-}
-
-impl Spare {
-    fn take(&mut self) -> Option<Bells> {
-        self.sets.pop().inspect(|set| self.bells -= set.bells.len())
-    }
-
-    fn keep(&mut self, set: Bells) {
-        if (1..=SPARE_BELLS - self.bells).contains(&set.bells.len()) {
-            self.bells += set.bells.len();
-            self.sets.push(set);
-        }
-    }
-}
+thread_local!(static SPARE: RefCell<Vec<Bells>> = const { RefCell::new(Vec::new()) });
 
 /// A bell outlives its member. A late wake for that one costs the next a needless poll.
 #[derive(Default)]
@@ -76,7 +59,7 @@ impl Wake for Bell {
 
 impl Bells {
     pub(super) fn reused() -> Self {
-        let spare = SPARE.try_with(|spare| spare.borrow_mut().take());
+        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
         spare.ok().flatten().unwrap_or_default()
     }
 
@@ -88,7 +71,12 @@ impl Bells {
         drop(inbox);
         drop(parent);
         self.due.clear();
-        let _ = SPARE.try_with(|spare| spare.borrow_mut().keep(self));
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < SPARE_SETS && self.bells.len() <= SPARE_BELLS {
+                spare.push(self);
+            }
+        });
     }
 
     /// Adds a place, old or the next new one, to the current pass.
