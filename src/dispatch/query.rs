@@ -9,7 +9,6 @@ use tracing::Span;
 use super::awaited::WriteId;
 use super::call::Answer;
 use super::inbox::Event;
-
 use super::{Ask, Link, Shared, spans};
 use crate::{Batcher, Call, Error};
 
@@ -32,7 +31,6 @@ impl Query {
     pub(crate) fn answer(mut self, batcher: &Batcher<Link>) -> Pending<'_> {
         let is_write = self.heir.is_some();
         let ask = self.ask_mut();
-
         Pending {
             span: ask.span.clone(),
             watch: Watch {

@@ -38,11 +38,8 @@ impl Race {
 
 impl Drop for Race {
     fn drop(&mut self) {
-        if let Some((reply, error)) = self
-            .reply
-            .get_mut()
-            .take()
-            .zip(self.setback.get_mut().take())
+        if let Some(error) = self.setback.get_mut().take()
+            && let Some(reply) = self.reply.get_mut().take()
         {
             reply.send(Err(error));
         }

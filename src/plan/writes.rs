@@ -206,12 +206,13 @@ pub(crate) fn leading_run<C: PartialEq>(
     size.grow(first.weight, limits.batch_statements, limits);
     for (role, write) in queue {
         let is_apart = layers.place(&write) == 0;
-        let joins = |size: &mut BatchSize| {
-            is_apart
-                && (write.class == first.class && write.partition == first.partition)
-                && size.grow(write.weight, limits.batch_statements, limits)
-        };
-        if role == Role::UnattendedWrite && !joins(&mut size) {
+        if role != Role::UnattendedWrite {
+            continue;
+        }
+        let joins = is_apart
+            && (write.class == first.class && write.partition == first.partition)
+            && size.grow(write.weight, limits.batch_statements, limits);
+        if !joins {
             break;
         }
     }

@@ -31,13 +31,7 @@ impl Rule {
                 "{pattern:?}: write {step} as *{step}, with no space"
             )));
         }
-        let is_fixed = fields
-            .iter()
-            .rev()
-            .skip(3)
-            .take(2)
-            .all(|field| !field.contains('*'))
-            && fields.len() > 1;
+        let is_fixed = matches!(fields[..], [.., minute, hour, _, _, _] if !minute.contains('*') && !hour.contains('*'));
         // Without a year field no rule ends, so no runner has to retire one.
         let parser = CronParser::builder().year(Year::Disallowed);
         let cron = parser.sloppy_ranges(true).build().parse(&fields.join(" "));

@@ -1,7 +1,6 @@
 //! Task rows: one partition for each id.
 
 use bytes::Bytes;
-
 use scylla::{DeserializeValue, SerializeValue};
 use uuid::Uuid;
 
